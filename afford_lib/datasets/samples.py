@@ -1,0 +1,114 @@
+"""Samples and datasets, whatever layout they came from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self, overload
+
+import numpy as np
+
+from afford_lib import cache
+from afford_lib.errors import InputError
+from afford_lib.files import file_digest
+from afford_lib.images import first_copies, load_mask, load_photo, perceptual_hash
+from afford_lib.records import check_instruction
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A photo, an instruction and the true map. `image` and `mask` are paths."""
+
+    image: Path
+    instruction: str
+    mask: Path
+    action: str | None = None
+    objects: tuple[str, ...] = ()
+    part: str | None = None
+    wordings: tuple[str, ...] = ()  # every wording that the dataset has, if several
+    origin: str = ""  # file and row, for messages
+
+    def truth(self) -> np.ndarray:
+        """float32 from 0 to 1, at the upright photo's size."""
+        return load_mask(self.mask, photo_facts(self.image)[0])
+
+
+def photo_facts(path: Path) -> tuple[tuple[int, int], str]:
+    """A photo's upright shape and perceptual hash, decoding it only once."""
+
+    def read() -> cache.Arrays:
+        photo = load_photo(path)
+        return {"shape": np.array(photo.shape), "hash": np.array(perceptual_hash(photo.pixels))}
+
+    facts = cache.cached("photo-1", file_digest(path), read) if path.is_file() else read()
+    return (int(facts["shape"][0]), int(facts["shape"][1])), str(facts["hash"])
+
+
+class Dataset(Sequence[Sample]):
+    def __init__(self, name: str, samples: Iterable[Sample]) -> None:
+        self.name, self.samples = name, tuple(samples)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Sample | Self:
+        if isinstance(index, slice):
+            return type(self)(self.name, self.samples[index])
+        return self.samples[index]
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, {len(self)} samples)"
+
+    def check(self) -> None:
+        """Open every file, and report all that are unusable at once."""
+        faults = []
+        for sample in self:
+            try:
+                check_instruction(sample.instruction)
+                sample.truth()
+            except InputError as error:
+                faults.append(f"{sample.origin}: {error}")
+        if faults:
+            raise InputError(f"{len(faults)} samples are unusable:\n" + "\n".join(faults[:20]))
+
+    @cached_property
+    def photo_ids(self) -> list[str]:
+        """One id a sample, shared by copies of a photo: datasets repeat them under other names."""
+        hashes = [photo_facts(sample.image)[1] for sample in self]
+        return [hashes[index or 0] for index in first_copies(hashes, hashes)]
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the contents, which moving the folder does not change."""
+        return cache.digest([sample_key(sample) for sample in self])[:16]
+
+    def split(self, share: float = 0.2, seed: int = 0) -> tuple[Self, Self]:
+        """(rest, held out), with about `share` of the photos held out and none on both sides."""
+        photos = sorted(set(self.photo_ids))
+        if len(photos) < 2 or not 0 < share < 1:
+            raise InputError("A split needs two different photos, and a share between 0 and 1.")
+        count = min(max(round(share * len(photos)), 1), len(photos) - 1)
+        held = set(np.random.default_rng(seed).permutation(photos)[:count])
+        is_held = [photo in held for photo in self.photo_ids]
+        return self.where([not flag for flag in is_held]), self.where(is_held)
+
+    def where(self, keep: Iterable[bool]) -> Self:
+        return type(self)(self.name, (s for s, kept in zip(self, keep, strict=True) if kept))
+
+    def reworded(self, index: int) -> Self:
+        """The same samples with their `index`-th wording as the instruction."""
+        if any(index >= len(sample.wordings) for sample in self):
+            raise InputError(f"{self.name} has samples with no wording number {index}.")
+        return type(self)(self.name, (replace(s, instruction=s.wordings[index]) for s in self))
+
+
+def sample_key(sample: Sample) -> str:
+    labels = (sample.instruction, sample.action, sample.objects, sample.part)
+    return cache.digest(file_digest(sample.image), file_digest(sample.mask), labels)[:16]

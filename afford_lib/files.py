@@ -1,0 +1,66 @@
+"""Writing files so that a kill or a full disk never leaves half of one."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+from afford_lib.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def write_atomic(path: StrPath, content: bytes | str, *, durable: bool = True) -> Path:
+    """Replace `path` with `content` in one step, creating its folder."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return path
+
+
+def write_json(path: StrPath, value: Any) -> Path:
+    return write_atomic(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Read one of our JSON files, refusing a damaged one or a later release's."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        version = int(content["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged or is not an afford_lib file: {error}") from error
+    if version > newest:
+        raise InputError(f"{path} has format {version}; upgrade afford_lib to open it.")
+    return content
+
+
+def file_digest(path: StrPath) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def slug(text: str) -> str:
+    """A short file name from any text: letters and digits only, so it cannot leave its folder."""
+    return re.sub(r"[\W_]+", "-", text.lower())[:40].strip("-") or "untitled"
+
+
+def is_stray(path: Path) -> bool:
+    """Whether an archiver or file manager left this behind (.DS_Store, ._x.jpg, __MACOSX)."""
+    return any(p.startswith(".") or p in ("__MACOSX", "Thumbs.db") for p in path.parts)
+
+
+def data_folder() -> Path:
+    """Where datasets live: $AFFORD_DATA, or data/."""
+    return Path(os.environ.get("AFFORD_DATA") or "data").expanduser()

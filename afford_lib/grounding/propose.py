@@ -1,0 +1,88 @@
+"""Step 1: masks from SAM. Each function returns bool (masks, h, w) over the whole photo."""
+
+import numpy as np
+
+from afford_lib.encoders.sam import Sam
+from afford_lib.images import Photo, fit, resize_map, resize_mask
+
+_POINTS_A_ROUND = 4
+_GUIDED_ROUNDS = 6
+_LEAST_EVIDENCE = 0.02
+_GRID_POINTS = 14  # along the long side
+_SMALLEST_MASK = 6  # cells of SAM's output
+
+
+def guided(sam: Sam, embedding: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """Prompt only where `evidence`, (rows, columns) from 0 to 1, suggests a wanted object."""
+    evidence = evidence.copy()
+    kept: list[np.ndarray] = []
+    for _ in range(_GUIDED_ROUNDS):
+        points = _take_peaks(evidence)
+        if not len(points):
+            break
+        logits, _ = sam.decode(embedding, points)
+        for smallest in logits[::3]:  # move on to what these masks have not covered
+            evidence *= 1 - 0.7 * resize_map(smallest > 0, evidence.shape)
+        for candidate in logits:
+            if _stability(candidate) > 0.6 and _is_new(candidate > 0, kept, 0.85):
+                kept.append(candidate > 0)
+    return _stack(kept, embedding)
+
+
+def grid(sam: Sam, embedding: np.ndarray, most: int) -> np.ndarray:
+    """A quick stand-in for the automatic masks: a sparse grid, skipping covered points."""
+    rows, columns = fit(embedding.shape[1:], _GRID_POINTS)
+    waiting = [(y, x) for y in range(rows) for x in range(columns)]
+    waiting = [waiting[i] for i in np.random.default_rng(0).permutation(len(waiting))]
+    found: list[tuple[float, np.ndarray]] = []
+    while waiting:
+        cells, waiting = waiting[:_POINTS_A_ROUND], waiting[_POINTS_A_ROUND:]
+        logits, quality = sam.decode(embedding, (np.array(cells)[:, ::-1] + 0.5) / (columns, rows))
+        for index, candidate in enumerate(logits):
+            mask = candidate > 0
+            if quality[index] > 0.75 and _stability(candidate) > 0.75 and mask.mean() < 0.8:
+                found.append((quality[index], mask))
+                if index % 3 == 0 or mask.mean() < 0.1:
+                    covered = resize_mask(mask, (rows, columns))
+                    waiting = [cell for cell in waiting if not covered[cell]]
+    kept: list[np.ndarray] = []
+    for _, mask in sorted(found, key=lambda pair: -pair[0]):
+        if len(kept) < most and mask.mean() > 0.001 and _is_new(mask, kept, 0.5):
+            kept.append(mask)
+    return _stack(kept, embedding)
+
+
+def automatic(sam: Sam, photo: Photo) -> np.ndarray:
+    """The paper's: segment-anything's own generator, with its default settings."""
+    from segment_anything import SamAutomaticMaskGenerator
+
+    shape = fit(photo.pixels.shape, 256)
+    found = SamAutomaticMaskGenerator(sam.network).generate(photo.pixels)
+    masks = [resize_mask(record["segmentation"], shape) for record in found]
+    return np.array([mask for mask in masks if mask.any()], dtype=bool).reshape(-1, *shape)
+
+
+def _take_peaks(evidence: np.ndarray) -> np.ndarray:
+    """The next points as x and y from 0 to 1, damping `evidence` around each."""
+    points = []
+    while len(points) < _POINTS_A_ROUND and evidence.max() >= _LEAST_EVIDENCE:
+        y, x = map(int, np.unravel_index(evidence.argmax(), evidence.shape))
+        points.append(((x + 0.5) / evidence.shape[1], (y + 0.5) / evidence.shape[0]))
+        for reach, factor in ((1, 0.0), (3, 0.5)):
+            evidence[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1] *= factor
+    return np.array(points)
+
+
+def _stability(logits: np.ndarray) -> float:
+    return np.count_nonzero(logits > 1) / max(np.count_nonzero(logits > -1), 1)
+
+
+def _is_new(mask: np.ndarray, kept: list[np.ndarray], most_overlap: float) -> bool:
+    return np.count_nonzero(mask) >= _SMALLEST_MASK and all(
+        np.count_nonzero(mask & other) <= most_overlap * np.count_nonzero(mask | other)
+        for other in kept
+    )
+
+
+def _stack(masks: list[np.ndarray], embedding: np.ndarray) -> np.ndarray:
+    return np.array(masks, dtype=bool).reshape(-1, 4 * embedding.shape[1], 4 * embedding.shape[2])

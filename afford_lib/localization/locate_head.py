@@ -1,0 +1,26 @@
+"""LOCATE's head, which the paper trains from action labels alone."""
+
+from torch import Tensor, nn
+
+
+def _convolutions(width: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for _ in range(2):
+        layers += [nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+class LocateHead(nn.Module):
+    def __init__(self, width: int, actions: int) -> None:
+        super().__init__()
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.exocentric = _convolutions(width)
+        self.egocentric = _convolutions(width)
+        self.classify = nn.Conv2d(width, actions, 1)
+
+    def forward(self, keys: Tensor, *, exocentric: bool = False) -> Tensor:
+        """Descriptors (batch, rows, columns, width) to raw maps (batch, actions, rows, columns)."""
+        branch = self.exocentric if exocentric else self.egocentric
+        return self.classify(branch((keys + self.mlp(keys)).permute(0, 3, 1, 2)))

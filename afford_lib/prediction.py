@@ -1,0 +1,144 @@
+"""The answer for one photo and one instruction."""
+
+import io
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from afford_lib import overlay
+from afford_lib.files import StrPath, write_atomic, write_json
+from afford_lib.images import Photo, resize_map, resize_mask
+from afford_lib.markup import to_html
+from afford_lib.metrics import min_max
+from afford_lib.privacy import redact
+from afford_lib.records import Plan, Region, SubAction
+from afford_lib.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+def enlarge(coarse: np.ndarray | None, shape: tuple[int, int]) -> np.ndarray:
+    """A coarse map as float32 at the photo's size, from 0 to 1; zero for None."""
+    if coarse is None:
+        return np.zeros(shape, np.float32)
+    heat = resize_map(min_max(coarse), shape)
+    return heat / heat.max() if heat.any() else heat
+
+
+@dataclass(frozen=True, eq=False)
+class StepMap:
+    """Where to carry out one sub-action."""
+
+    sub_action: SubAction
+    coarse: np.ndarray | None = field(repr=False)  # None if its object was not found
+    shape: tuple[int, int] = field(repr=False)
+
+    @property
+    def heatmap(self) -> np.ndarray:
+        """float32 (H, W) from 0 to 1, made on request."""
+        return enlarge(self.coarse, self.shape)
+
+    @cached_property
+    def peak(self) -> tuple[int, int] | None:
+        """x and y in the upright photo's pixels."""
+        if self.coarse is None:
+            return None
+        y, x = np.unravel_index(self.heatmap.argmax(), self.shape)
+        return int(x), int(y)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    instruction: str
+    plan: Plan
+    regions: list[Region]  # chosen, best first
+    rejected: list[Region]
+    steps: list[StepMap]  # one for each of the plan's sub-actions
+    unmet: list[tuple[str, ...]]  # the needs for which no object was found
+    settings: Settings
+    photo: Photo
+    coarse: np.ndarray | None  # the aggregated map, before it is enlarged
+
+    @property
+    def found(self) -> bool:
+        return self.coarse is not None
+
+    @cached_property
+    def heatmap(self) -> np.ndarray:
+        """float32 (H, W) from 0 to 1, at the upright photo's size; zero if nothing serves."""
+        return enlarge(self.coarse, self.photo.shape)
+
+    @cached_property
+    def foreground(self) -> np.ndarray:
+        """bool (H, W): the paper's full-view mask. Without grounding it is the whole photo."""
+        if not self.regions:
+            return np.full(self.photo.shape, self.found)
+        return resize_mask(np.any([r.coarse_mask for r in self.regions], axis=0), self.photo.shape)
+
+    def overlay(self, step: int | None = None, side: int = 1024) -> Image.Image:
+        """The map, or that of `steps[step]`, over the photo at up to `side` pixels."""
+        pixels = overlay.shrink(self.photo.pixels, side)
+        coarse = self.coarse if step is None else self.steps[step].coarse
+        return Image.fromarray(overlay.with_heat(pixels, enlarge(coarse, pixels.shape[:2])))
+
+    def to_dict(self) -> dict[str, Any]:
+        def describe(regions: list[Region]) -> list[dict[str, Any]]:
+            return [{"object": r.object, "score": r.score, "box": r.box} for r in regions]
+
+        content = {
+            "format_version": FORMAT_VERSION,
+            "instruction": self.instruction,
+            "found": self.found,
+            "height": self.photo.shape[0],
+            "width": self.photo.shape[1],
+            "plan": self.plan.to_dict(),
+            "unmet": self.unmet,
+            "regions": describe(self.regions),
+            "rejected": describe(self.rejected),
+            "peaks": [asdict(step.sub_action) | {"peak": step.peak} for step in self.steps],
+            "settings": self.settings.model_dump(),
+        }
+        return dict(redact(content))
+
+    def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
+        """Write overlay.png, heatmap.npy and prediction.json into `folder`."""
+        folder = Path(folder).expanduser()
+        if (folder / "prediction.json").exists() and not overwrite:
+            raise FileExistsError(f"{folder} already holds a prediction; pass overwrite=True.")
+        raw = io.BytesIO()
+        np.save(raw, self.heatmap)
+        write_atomic(folder / "heatmap.npy", raw.getvalue())
+        write_atomic(folder / "overlay.png", overlay.encode(np.asarray(self.overlay()), "PNG"))
+        write_json(folder / "prediction.json", self.to_dict())
+        return folder
+
+    def plan_html(self) -> str:
+        """The sub-actions as a table, with what became of each."""
+        best = {region.object: region.score for region in reversed(self.regions)}
+        rows = []
+        for step in sorted(self.steps, key=lambda step: step.coarse is None):
+            name, is_shown = step.sub_action.object, step.coarse is not None
+            outcome = f"{best[name]:.2f}" if name in best else "shown" if is_shown else "not seen"
+            rows.append(
+                f"<tr style='opacity:{1 if is_shown else 0.55}'>"
+                f"<td style='text-align:left'>{to_html(step.sub_action)}</td><td>{outcome}</td></tr>"
+            )
+        unmet = "".join(f"<div>Unmet: {to_html(' or '.join(need))}</div>" for need in self.unmet)
+        verdict = "" if self.found else "<div><b>Not found:</b> nothing here serves.</div>"
+        return f"{verdict}<table>{''.join(rows)}</table>{unmet}"
+
+    def _repr_html_(self) -> str:
+        picture = overlay.data_url(np.asarray(self.overlay(side=512)))
+        return (
+            "<div style='display:flex;flex-wrap:wrap;gap:1em;align-items:flex-start'>"
+            f"<img src='{picture}' alt='affordance heat map'><div style='max-width:24em'>"
+            f"<b>{to_html(self.instruction)}</b>{self.plan_html()}</div></div>"
+        )
+
+    def __repr__(self) -> str:
+        shown = [str(step.sub_action) for step in self.steps if step.coarse is not None]
+        return f"Prediction({self.instruction!r}, found={self.found}, shown={shown})"

@@ -1,0 +1,144 @@
+"""One request to an OpenAI-compatible server, bounded in time and cached as readable JSON."""
+
+import json
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from afford_lib.cache import cache_folder, digest
+from afford_lib.errors import LLMError
+from afford_lib.files import slug, write_json
+from afford_lib.privacy import redact
+from afford_lib.settings import Settings
+
+FORMAT_VERSION = 1
+_RETRY_PAUSES = (0.5, 2.0)
+Messages = list[dict[str, str]]
+Parsed = TypeVar("Parsed")
+
+
+class UnusableReplyError(LLMError):
+    """The reply arrived whole, but says nothing that a plan can use."""
+
+
+class Chat:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.base_url = settings.llm_base_url or "https://api.openai.com/v1"
+        self.folder = Path(settings.llm_replies or cache_folder() / "replies").expanduser()
+
+    def ask(self, messages: Messages, parse: Callable[[str], Parsed]) -> tuple[Parsed, dict]:
+        """The parsed reply, and a record of the exchange. Only a reply that parses is cached."""
+        server = redact(self.base_url).rstrip("/")
+        key = digest(self.settings.llm, server, messages)
+        path = self.folder / f"{slug(str(self.settings.llm))}-{key}.json"
+        try:
+            record = json.loads(path.read_bytes())
+            if record["checksum"] == digest(record["reply"]):
+                return parse(record["reply"]), record | {"replayed": True}
+        except (OSError, ValueError, LookupError, TypeError, UnusableReplyError):
+            pass  # absent or damaged, so ask again
+        record = {"format_version": FORMAT_VERSION, "server": server, "messages": messages}
+        record = redact(record | self._request(messages))
+        try:
+            parsed = parse(record["reply"])
+        except UnusableReplyError as error:
+            raise self._error(f"{error} It replied: {record['reply'][:300]!r}") from None
+        try:
+            write_json(path, record | {"checksum": digest(record["reply"])})
+        except OSError as error:
+            warnings.warn(f"Cannot save the reply ({error.strerror}).", stacklevel=1)
+        return parsed, record | {"replayed": False}
+
+    def _request(self, messages: Messages) -> dict[str, Any]:
+        import openai
+
+        options: dict[str, Any] = {"temperature": 0, "max_tokens": self.settings.llm_max_tokens}
+        pauses = list(_RETRY_PAUSES)
+        deadline = time.monotonic() + self.settings.llm_timeout
+        # Errors are raised `from None`, since the server's own message may repeat the key.
+        while True:
+            try:
+                return self._read(self._send(messages, options, deadline - time.monotonic()))
+            except (TimeoutError, openai.APITimeoutError):
+                raise self._error(f"No reply within {self.settings.llm_timeout:g} s.") from None
+            except openai.APIConnectionError:
+                raise self._error("Cannot connect to the server.") from None
+            except json.JSONDecodeError:
+                raise self._error("The reply is not a chat completion.") from None
+            except openai.APIStatusError as error:
+                status, detail = error.status_code, error.message
+                if status in (400, 422) and _drop_refused(options, detail):
+                    continue
+                if (status == 429 or status >= 500) and pauses:
+                    time.sleep(max(0, min(pauses.pop(0), deadline - time.monotonic())))
+                    continue
+                hint = f" Check ${self._key_name}." if status in (401, 403) else ""
+                raise self._error(f"HTTP {status}.{hint} {redact(detail)[:300]}") from None
+
+    @property
+    def _key_name(self) -> str:
+        """OpenAI's key goes to OpenAI alone; any other server has a variable of its own."""
+        is_openai = self.base_url.startswith("https://api.openai.com/")
+        return "OPENAI_API_KEY" if is_openai else "AFFORD_LLM_API_KEY"
+
+    def _send(self, messages: Any, options: dict[str, Any], seconds: float) -> Any:
+        import openai
+
+        key = os.environ.get(self._key_name)
+        if not key and self._key_name == "OPENAI_API_KEY":
+            raise self._error("No stored reply, and $OPENAI_API_KEY is not set.")
+        if seconds <= 0:
+            raise TimeoutError
+        client = openai.OpenAI(
+            api_key=key or "none", base_url=self.base_url, timeout=seconds, max_retries=0
+        )
+        outcome: Future = Future()
+
+        def call() -> None:
+            try:
+                create = client.chat.completions.create
+                outcome.set_result(create(model=str(self.settings.llm), messages=messages, **options))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # The client's time-out restarts with every byte, so a trickling server would outlast it.
+        threading.Thread(target=call, daemon=True).start()
+        with client:
+            return outcome.result(seconds)
+
+    def _read(self, completion: Any) -> dict[str, Any]:
+        try:
+            choice = completion.choices[0]
+            reply = choice.message.content
+        except (AttributeError, LookupError, TypeError):
+            raise self._error("The reply is not a chat completion.") from None
+        if choice.finish_reason == "length":
+            raise self._error("The reply was cut off; raise llm_max_tokens.")
+        if not isinstance(reply, str) or not reply.strip():
+            raise self._error("The reply was empty.")
+        return {
+            "model": completion.model or self.settings.llm,
+            "reply": reply,
+            "prompt_tokens": getattr(completion.usage, "prompt_tokens", None),
+            "completion_tokens": getattr(completion.usage, "completion_tokens", None),
+        }
+
+    def _error(self, cause: str) -> LLMError:
+        return LLMError(redact(f"{self.settings.llm} at {self.base_url}: {cause}"))
+
+
+def _drop_refused(options: dict[str, Any], complaint: str) -> bool:
+    """Adapt to a server that refuses one of our parameters, as reasoning models do."""
+    refused = next((name for name in options if name in complaint), None)
+    if refused is None:
+        return False
+    value = options.pop(refused)
+    if refused == "max_tokens" and "max_completion_tokens" in complaint:
+        options["max_completion_tokens"] = value
+    return True

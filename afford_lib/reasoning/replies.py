@@ -1,0 +1,133 @@
+"""The paper's filter: names and sub-actions out of a reply, whether JSON or prose."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from afford_lib.reasoning.chat import UnusableReplyError
+from afford_lib.reasoning.vocabulary import noun_forms
+from afford_lib.records import SubAction
+
+_MARKER = re.compile(r"^\s*(?:\d+[.)]|[-*•])\s+")
+_EXPLANATION = re.compile(
+    r":|\s[-–—]\s|[–—(…]|\.(?:\s|\.|$)"
+    r"|\b(?:to|for|which|that|because|since|so|if|is|are|such as|like)\s"
+    r"|(?<=\w)\s(?:can|could|would|will)\s(?!opener)"
+)
+_ARTICLE = re.compile(r"^(?:(?:a|an|the|some|your|my|and|or|use|pair of)\s+)+")
+_LEAD_IN = re.compile(r"^.*?(?::|\b(?:are|include|would be|use|need|try)\b)\s*:?", re.DOTALL)
+_NOT_A_NAME = re.compile(r"\b(?:i|you|it|sorry|cannot|unable|unfortunately|none|sure|no)\b")
+_LONGEST_NAME = 4  # words
+
+
+def parse_objects(reply: str, k: int) -> list[tuple[str, ...]]:
+    """Up to k options, best first. An option of several names needs them together."""
+    options = []
+    for item in _items(reply, commas=True):
+        head = _EXPLANATION.split(item, maxsplit=1)[0]
+        for choice in re.split(r"\bor\b|/", head):
+            names = tuple(filter(None, map(_clean_name, re.split(r"\band\b|&|\+|,", choice))))
+            if names:
+                options.append(names[:3])
+    if not options:
+        raise UnusableReplyError("The reply names no objects.")
+    return list(dict.fromkeys(options))[:k]
+
+
+def parse_actions(
+    reply: str, predicates: Sequence[str], objects: Sequence[str] | None
+) -> list[SubAction]:
+    """Sub-actions whose verb is one of `predicates`, and whose object one of `objects` if given."""
+    steps = []
+    for item in _items(reply, commas=False):
+        verbs = _find_verbs(item, predicates)
+        for index, (start, end, predicate) in enumerate(verbs):
+            following = verbs[index + 1][0] if index + 1 < len(verbs) else len(item)
+            clause = item[end:following]
+            if objects is None:
+                head = _EXPLANATION.split(re.sub(r"^\s*(on|with|from|in)\b", "", clause))[0]
+                names = list(filter(None, map(_clean_name, re.split(r"\band\b|,", head))))
+            else:  # "hold the knife", else "knife: hold", else "hold and lift the knife"
+                before = item[: verbs[0][0]] or item[:start]
+                near = (_EXPLANATION.split(clause)[0], before, clause, item[end:])
+                names = next(filter(None, (_mentioned(text, objects) for text in near)), [])
+            part = re.search(r"\(([^()]*)\)", clause)
+            steps += [SubAction(predicate, name, part and _clean_name(part[1])) for name in names]
+    if not steps:
+        raise UnusableReplyError("The reply pairs no verb from the predicate list with an object.")
+    return list(dict.fromkeys(steps))[:40]
+
+
+def _items(reply: str, *, commas: bool) -> list[str]:
+    reply = re.sub(r"<think>.*?</think>", "", reply, flags=re.DOTALL)
+    if (block := re.search(r"^\s*[\[{].*[\]}]", reply, re.DOTALL | re.MULTILINE)) is not None:
+        try:
+            return [item.lower().replace("_", " ") for item in _flatten(json.loads(block[0]))]
+        except ValueError:
+            if reply.lstrip().startswith(("{", '["', "[{", "```json")):
+                raise UnusableReplyError("The reply's JSON is malformed.") from None
+    lines = re.sub(r"\*\*|[`\"“”#]", "", reply).lower().replace("_", " ").splitlines()
+    lines = [part for line in lines for part in re.split(r"(?<=\S)\s(?=\d[.)]\s)", line)]
+    if listed := [line for line in lines if _MARKER.match(line)]:
+        return _group_nested(listed)
+    lines = [line for line in lines if line.strip() and not line.rstrip().endswith(":")]
+    if not commas:
+        return [part for line in lines for part in re.split(r"(?<=\w)[.;…]\s|\.\.\.|…", line)]
+    if len(lines) != 1:
+        return lines
+    sentence = re.split(r"(?<!\.)\.\s", lines[0])[0]
+    return re.split(r"[,;]", _LEAD_IN.sub("", sentence, count=1))
+
+
+def _group_nested(listed: list[str]) -> list[str]:
+    """Join each sub-bullet to its heading, where it counts as that item's explanation."""
+    items: list[str] = []
+    numbered = listed[0].lstrip()[0].isdigit()
+    indent = len(listed[0]) - len(listed[0].lstrip())
+    for line in listed:
+        is_nested = len(line) - len(line.lstrip()) > indent or (
+            numbered and not line.lstrip()[0].isdigit()
+        )
+        if is_nested:
+            items[-1] += ": " + _MARKER.sub("", line)
+        else:
+            items.append(_MARKER.sub("", line))
+    return items
+
+
+def _flatten(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [item for element in value for item in _flatten(element)]
+    if not isinstance(value, dict):
+        return [value] if isinstance(value, str) else []
+    if isinstance(name := value.get("object") or value.get("name"), str):
+        verb = next((value[key] for key in ("action", "skill", "predicate") if key in value), "")
+        return [f"{verb} {name}" + (f" ({value['part']})" if value.get("part") else "")]
+    if lists := [item for item in value.values() if isinstance(item, list | dict)]:
+        return _flatten(lists)
+    return [f"{key}: {item}" for key, item in value.items() if key != "error"]
+
+
+def _clean_name(text: str) -> str | None:
+    name = _ARTICLE.sub("", text.strip(" \t.,;:!?'*"))
+    is_name = re.fullmatch(r"[^\W\d][\w '-]{1,60}", name) and len(name.split()) <= _LONGEST_NAME
+    return name if is_name and not _NOT_A_NAME.search(name) else None
+
+
+def _mentioned(text: str, objects: Sequence[str]) -> list[str]:
+    def occurs(phrase: str) -> bool:
+        return any(re.search(rf"\b{re.escape(form)}(e?s)?\b", text) for form in noun_forms(phrase))
+
+    whole = [name for name in objects if occurs(name)]
+    return whole or [name for name in objects if occurs(name.split()[-1])]
+
+
+def _find_verbs(text: str, predicates: Sequence[str]) -> list[tuple[int, int, str]]:
+    """Where predicates stand. "sit" counts for "sit on" unless it is a predicate itself."""
+    spelled = {predicate.lower().replace("_", " "): predicate for predicate in predicates}
+    forms = {phrase.split()[0]: predicate for phrase, predicate in spelled.items()} | spelled
+    pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
+    not_verb = r"(?<!\bthe )(?<!\ba )(?<!\bto )(?<!\()"  # "the swing", "to cut bread"
+    matches = re.finditer(rf"{not_verb}\b({pattern})\b", text)
+    return [(match.start(), match.end(), forms[match[1]]) for match in matches]

@@ -1,0 +1,122 @@
+"""Every choice that the pipeline makes, in one frozen record."""
+
+import os
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from afford_lib.files import StrPath
+
+OBJECT_PROMPT = "What are the {k} most common objects that can be used if {instruction}?"
+ACTION_PROMPT = (
+    "Select skills from {predicates} to interact with the above {objects} "
+    "to help me if {instruction}?"
+)
+DIRECT_PROMPT = "Select skills from {predicates}, each with its object, to help me if {instruction}?"
+SYSTEM_PROMPT = (
+    "Answer with a short numbered list, best first, and no explanations. Put things that are "
+    "needed together on one line, joined by 'and'. Write a skill as: skill the object (part)."
+)
+AGD20K_ACTIONS = tuple(
+    "beat boxing brush_with carry catch cut cut_with drag drink_with eat hit hold jump kick lie_on "  # noqa: SIM905
+    "lift look_out open pack peel pick_up pour push ride sip sit_on stick stir swing take_photo "
+    "talk_on text_on throw type_on wash write".split()
+)
+_DEFAULT_THRESHOLDS = {"calibrated": 0.12, "eq3": 0.4}
+
+
+class Settings(BaseModel):
+    """`Settings()` is our best measured configuration. docs/api.md explains each field."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    # Reasoning
+    llm: str | None = Field(None, min_length=1)
+    llm_base_url: str | None = None
+    llm_timeout: float = Field(60, gt=0)
+    llm_max_tokens: int = Field(1024, gt=0)
+    llm_replies: str | None = None
+    k: int | None = Field(None, ge=1, le=16)
+    prompting: Literal["chain", "direct"] = "chain"
+    object_prompt: str = OBJECT_PROMPT
+    action_prompt: str = ACTION_PROMPT
+    direct_prompt: str = DIRECT_PROMPT
+    system_prompt: str | None = SYSTEM_PROMPT
+    predicates: tuple[str, ...] | None = Field(None, min_length=1)
+    sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
+
+    # Grounding
+    sam: str = "facebook/sam-vit-base"
+    sam_side: int = Field(640, ge=64, le=1024, multiple_of=16)
+    proposals: Literal["guided", "grid", "automatic"] = "guided"
+    max_masks: int = Field(16, ge=1)
+    clip: str = "google/siglip2-base-patch16-224"
+    selection: Literal["calibrated", "eq3"] = "calibrated"
+    alpha: float | None = Field(None, gt=0)
+    threshold: float | None = Field(None, ge=0, le=1)
+
+    # Localization
+    localizer: str | None = None
+    backbone: str | None = None
+    localizer_input: Literal["objects", "entire", "masked"] = "objects"
+
+    # The paper's ablations: LMA and LMO
+    use_actions: bool = True
+    use_objects: bool = True
+    masks_without_objects: int = Field(3, ge=1)
+
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    @classmethod
+    def paper(cls, localizer: StrPath, **changes: Any) -> Self:
+        """The paper's pipeline around a run from `train`. It calls GPT-4 unless `llm` is changed."""
+        published = {
+            "llm": "gpt-4",
+            "k": 3,
+            "system_prompt": None,
+            "proposals": "automatic",
+            "clip": "ViT-B-16-quickgelu:openai",
+            "selection": "eq3",
+            "localizer": localizer,
+            "localizer_input": "masked",
+        }
+        return cls(**(published | changes))
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with `changes`."""
+        return type(self)(**(self.model_dump() | changes))
+
+    @property
+    def options_wanted(self) -> int:
+        """The k in force. The local ranker weighs its objects, so it can afford more."""
+        return self.k or (3 if self.llm else 8)
+
+    @property
+    def cutoff(self) -> float:
+        """The threshold in force. Each selection rule scores on its own scale."""
+        return _DEFAULT_THRESHOLDS[self.selection] if self.threshold is None else self.threshold
+
+    @property
+    def temperature(self) -> float:
+        """The α in force."""
+        return self.alpha or {"calibrated": 0.0125, "eq3": 0.1}[self.selection]
+
+    @field_validator(
+        "localizer", "backbone", "sam", "clip", "sentence_model", "llm_replies",
+        mode="before",
+    )  # fmt: skip
+    @classmethod
+    def _path_to_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.llm_base_url and not self.llm:
+            raise ValueError("llm_base_url needs llm, the name of the server's model")
+        for name in ("object_prompt", "action_prompt", "direct_prompt"):
+            if "{instruction}" not in getattr(self, name):
+                raise ValueError(f"{name} must contain {{instruction}}")
+        if not self.use_objects and self.proposals == "guided":
+            raise ValueError("use_objects=False needs proposals='grid' or 'automatic'")
+        return self
