@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import warnings
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+from afford_lib.errors import warn
 from afford_lib.files import write_atomic
 
 Arrays = dict[str, np.ndarray]
@@ -63,7 +63,7 @@ def store(stage: str, key: str, arrays: Arrays) -> None:
     try:
         write_atomic(_path(stage, key), buffer.getvalue(), durable=False)  # checksums suffice
     except OSError as error:
-        warnings.warn(f"Cannot write to the cache ({error.strerror}).", stacklevel=1)
+        warn(f"Cannot write to the cache ({error.strerror}).")
 
 
 def cached(stage: str, key: str, compute: Callable[[], Arrays]) -> Arrays:

@@ -46,6 +46,10 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     return content
 
 
+def content_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def file_digest(path: StrPath) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
@@ -64,3 +68,14 @@ def is_stray(path: Path) -> bool:
 def data_folder() -> Path:
     """Where datasets live: $AFFORD_DATA, or data/."""
     return Path(os.environ.get("AFFORD_DATA") or "data").expanduser()
+
+
+def project_root() -> Path:
+    """The working folder, or its parent if that is the one which holds notebooks/."""
+    here = Path.cwd()
+    return next((p for p in (here, here.parent) if (p / "notebooks").is_dir()), here)
+
+
+def enter_project() -> None:
+    """Work from the project's root, so that a notebook's paths hold wherever it was started."""
+    os.chdir(project_root())

@@ -61,7 +61,9 @@ def load_image(source: ImageLike | BinaryIO) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def load_mask(source: ImageLike, shape: tuple[int, int] | None = None, *, soft: bool = False) -> np.ndarray:
+def load_mask(
+    source: ImageLike, shape: tuple[int, int] | None = None, *, soft: bool = False
+) -> np.ndarray:
     """A mask or soft map as float32 (h, w) whose peak is 1, or all zero.
 
     With the photo's `shape`, a scaled copy is resized to it and other proportions are refused.
@@ -216,7 +218,7 @@ def _to_bytes(values: np.ndarray, name: str) -> np.ndarray:
         full = 1 if high < 1.5 else 255  # resampling overshoots 1 a little
     else:
         full = 255 if high <= 255 else 65535
-    if low < -0.1 * full or high > 1.5 * full or 1.5 <= high < 4 and values.dtype.kind == "f":
+    if low < -0.1 * full or high > 1.5 * full or (1.5 <= high < 4 and values.dtype.kind == "f"):
         raise InputError(f"{name} runs from {low:.3g} to {high:.3g}; use 0 to 1, or 0 to 255.")
     return np.rint(values.astype(np.float32) * (255 / full)).clip(0, 255).astype(np.uint8)
 

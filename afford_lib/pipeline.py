@@ -67,7 +67,9 @@ class WorldAfford:
         if self.settings.localizer and not predicates:
             predicates = self.localizer.info.actions
         with stage("reasoner"):
-            return self._part(Reasoner, self._sentences).plan(instruction, self.settings, predicates)
+            return self._part(Reasoner, self._sentences).plan(
+                instruction, self.settings, predicates
+            )
 
     def ground(self, photo: Photo, instruction: str, plan: Plan) -> list[Region]:
         """The second stage short of the threshold (§4.2): every proposed region, best first."""
@@ -122,6 +124,12 @@ class WorldAfford:
         step = SubAction(check_instruction(action), "object")
         return enlarge(self.localizer.maps(photo.pixels, [step])[0], photo.shape)
 
+    def segment(self, photo: Photo, point: tuple[float, float]) -> np.ndarray:
+        """SAM's best mask at x and y, from 0 to 1: bool, at SAM's output size."""
+        embedding = self._sam.embed(photo, self.settings.sam_side)
+        logits, quality = self._sam.decode(embedding, np.array([point]))
+        return logits[quality.argmax()] > 0
+
     def identities(self, *, action_only: bool = False) -> dict[str, str]:
         """Which weights answer under these settings. It downloads any that are missing."""
         settings, localizer = self.settings, self.localizer
@@ -149,7 +157,12 @@ class WorldAfford:
             steps += own or [SubAction("use", name)]
         queries = {step: self._queries(step, plan) for step in steps}
         asked = [query for group in queries.values() for query in group]
-        answers = iter(on_objects.localize(self.localizer, photo, asked, ranked, chosen))
+        hints = {}
+        if self.settings.selection == "calibrated":  # which has the photo's patches at hand
+            grounder = Grounder(self._sam, self._clip)
+            names = {query.part or query.object for query in asked}
+            hints = {name: grounder.resemblance(photo, name) for name in names}
+        answers = iter(on_objects.localize(self.localizer, photo, asked, hints, ranked, chosen))
         maps = {step: np.mean([next(answers) for _ in queries[step]], axis=0) for step in steps}
         return maps, np.max(list(maps.values()), axis=0)
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-_SECRET_NAME = re.compile(r"API_?KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"API_?KEY|(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _KEY_SHAPED = re.compile(r"\b(?:sk-[\w*-]{16,}|hf_[A-Za-z0-9]{20,})")
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s\"'<>]+@")
 _SHORTEST_SECRET = 8  # shorter values ("EMPTY", "ollama") are placeholders and ordinary words

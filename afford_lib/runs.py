@@ -58,7 +58,9 @@ def is_finished(folder: Path) -> bool:
     return (folder / RUN_FILE).is_file()
 
 
-def folder_for(results: StrPath, name: str, identity: dict[str, Any], needs: str = RUN_FILE) -> Path:
+def folder_for(
+    results: StrPath, name: str, identity: dict[str, Any], needs: str = RUN_FILE
+) -> Path:
     """The same work always gets the same folder, unless a finished one there lacks `needs`."""
     first = Path(results).expanduser() / f"{slug(name)}-{cache.digest(redact(identity))[:8]}"
     folder, copy = first, 1
@@ -75,7 +77,9 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
     key = cache.digest(redact(identity))
     with filelock.FileLock(folder / ".lock"):
         for name in (RUN_FILE, _STARTED_FILE):
-            if (folder / name).is_file() and read_versioned(folder / name, FORMAT_VERSION)["key"] != key:
+            if (folder / name).is_file() and read_versioned(folder / name, FORMAT_VERSION)[
+                "key"
+            ] != key:
                 raise InputError(f"{folder} holds a run with other settings or data; use another.")
         if not is_finished(folder):
             write_json(folder / _STARTED_FILE, {"format_version": FORMAT_VERSION, "key": key})

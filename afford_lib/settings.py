@@ -12,13 +12,15 @@ ACTION_PROMPT = (
     "Select skills from {predicates} to interact with the above {objects} "
     "to help me if {instruction}?"
 )
-DIRECT_PROMPT = "Select skills from {predicates}, each with its object, to help me if {instruction}?"
+DIRECT_PROMPT = (
+    "Select skills from {predicates}, each with its object, to help me if {instruction}?"
+)
 SYSTEM_PROMPT = (
     "Answer with a short numbered list, best first, and no explanations. Put things that are "
     "needed together on one line, joined by 'and'. Write a skill as: skill the object (part)."
 )
 AGD20K_ACTIONS = tuple(
-    "beat boxing brush_with carry catch cut cut_with drag drink_with eat hit hold jump kick lie_on "  # noqa: SIM905
+    "beat boxing brush_with carry catch cut cut_with drag drink_with eat hit hold jump kick lie_on "
     "lift look_out open pack peel pick_up pour push ride sip sit_on stick stir swing take_photo "
     "talk_on text_on throw type_on wash write".split()
 )

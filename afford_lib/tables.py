@@ -25,7 +25,9 @@ def write_csv(path: Path, table: pd.DataFrame) -> Path:
 
 def read_csv(path: Path) -> pd.DataFrame:
     text_types = dict.fromkeys(_TEXT_COLUMNS, str)
-    return _map_text(pd.read_csv(path, keep_default_na=False, na_values=[""], dtype=text_types), from_cell)
+    return _map_text(
+        pd.read_csv(path, keep_default_na=False, na_values=[""], dtype=text_types), from_cell
+    )
 
 
 def export_table(table: pd.DataFrame, stem: StrPath) -> list[Path]:

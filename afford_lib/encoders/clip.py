@@ -1,6 +1,5 @@
 """CLIP through open_clip: texts, crops and, for SigLIP, features for every patch."""
 
-
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -51,7 +50,7 @@ class Clip:
         self.name, self.hardware = name, hardware
         self._is_open_clip = ":" in name[2:] and not Path(name).expanduser().exists()
         self._weights = Weights(name, "clip", ("config.json", "tokenizer.json"))
-        self._texts: dict[tuple[str, ...], np.ndarray] = {}
+        self._texts: dict[str, np.ndarray] = {}
 
     @cached_property
     def identity(self) -> str:
@@ -82,13 +81,12 @@ class Clip:
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         """Unit vectors, float32 (texts, width). Each text is cached on its own."""
-        if tuple(texts) not in self._texts:
-            if len(self._texts) > 256:
-                self._texts.clear()
-            keys = [self.key(text) for text in texts]
-            vectors = cache.cached_rows("clip-text-1", keys, list(texts), self._encode_texts)
-            self._texts[tuple(texts)] = vectors.astype(np.float32)
-        return self._texts[tuple(texts)]
+        known = self._texts = self._texts if len(self._texts) < 20_000 else {}
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
+            keys = [self.key(text) for text in new]
+            vectors = cache.cached_rows("clip-text-1", keys, new, self._encode_texts)
+            known.update(zip(new, vectors.astype(np.float32), strict=True))
+        return np.stack([known[text] for text in texts])
 
     def crops(self, crops: Sequence[np.ndarray]) -> np.ndarray:
         """Unit vectors, float32 (crops, width), of uint8 (h, w, 3) pictures."""
@@ -143,7 +141,9 @@ class Clip:
 
         if self._is_open_clip:
             return open_clip.get_tokenizer(self.name.split(":", 1)[0])
-        tokenizer = tokenizers.Tokenizer.from_file(str(self._weights.path.parent / "tokenizer.json"))
+        tokenizer = tokenizers.Tokenizer.from_file(
+            str(self._weights.path.parent / "tokenizer.json")
+        )
         is_first_version = tokenizer.token_to_id("</s>") == 1  # which pads with its end token
         tokenizer.enable_padding(length=64, pad_id=1 if is_first_version else 0)
         tokenizer.enable_truncation(64)

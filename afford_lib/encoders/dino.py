@@ -24,6 +24,7 @@ _RENAMES = [
     (r"(\d)\.output\.dense", r"\1.mlp.fc2"),
 ]
 MIXED_LAYERS = 3
+STAGE = "dino-1"
 
 
 def broadcast_context(tokens: Tensor, beta: float) -> Tensor:
@@ -68,7 +69,7 @@ class Dino:
         def compute() -> cache.Arrays:
             return {kind: to_half(getattr(self.encode(pixels[None], beta), kind)[0])}
 
-        return cache.cached("dino-1", self.key(pixels, float(beta), kind), compute)[kind]
+        return cache.cached(STAGE, self.key(pixels, float(beta), kind), compute)[kind]
 
     @torch.no_grad()
     def encode(self, pixels: np.ndarray, beta: float, *, entropy: bool = False) -> Features:

@@ -33,7 +33,10 @@ _RENAMES = [
     (r"mask_embed\.layer_norm2", "mask_downscaling.4"),
     (r"mask_embed\.conv3", "mask_downscaling.6"),
     (r"\.point_embed\.", ".point_embeddings."),
-    (r".*shared_(image_)?embedding.*", "prompt_encoder.pe_layer.positional_encoding_gaussian_matrix"),
+    (
+        r".*shared_(image_)?embedding.*",
+        "prompt_encoder.pe_layer.positional_encoding_gaussian_matrix",
+    ),
     ("upscale_conv1", "output_upscaling.0"),
     ("upscale_layer_norm", "output_upscaling.1"),
     ("upscale_conv2", "output_upscaling.3"),

@@ -1,7 +1,6 @@
 """Scoring a method on a dataset, sample by sample."""
 
 import json
-import warnings
 from collections.abc import Callable
 from functools import cache as remember
 from functools import partial
@@ -16,7 +15,7 @@ from tqdm import tqdm
 from afford_lib import cache, runs
 from afford_lib.datasets import Dataset, Sample, load_dataset
 from afford_lib.datasets.samples import photo_facts, sample_key
-from afford_lib.errors import AffordError, InputError
+from afford_lib.errors import AffordError, InputError, warn
 from afford_lib.evaluation.rivals import answer_by_function, find_maps, read_map
 from afford_lib.evaluation.scoring import score_map
 from afford_lib.evaluation.statistics import MEASURES
@@ -51,7 +50,9 @@ def evaluate(
     answer, identity = _prepare(model, dataset, given, name)
     seen = _trained_on(model, dataset)
     rows = []
-    for index, sample in enumerate(tqdm(dataset, dataset.name, disable=not progress, mininterval=1)):
+    for index, sample in enumerate(
+        tqdm(dataset, dataset.name, disable=not progress, mininterval=1)
+    ):
         key = sample_key(sample)
         try:
             scores = _resume(identity, key, partial(answer, sample))
@@ -157,10 +158,9 @@ def _trained_on(model: Method, dataset: Dataset) -> list[dict[str, float]]:
     hashes = [photo_facts(sample.image)[1] for sample in dataset]
     seen = [i is not None for i in first_copies(hashes, model.localizer.info.photo_hashes)]
     if any(seen):
-        warnings.warn(
+        warn(
             f"The localizer was trained on the photos of {sum(seen)} of these {len(seen)} samples, "
-            "so the scores flatter it. The column trained_on marks them.",
-            stacklevel=3,
+            "so the scores flatter it. The column trained_on marks them."
         )
     return [{"trained_on": float(flag)} for flag in seen]
 

@@ -60,7 +60,14 @@ def read_map(path: Path, sample: Sample) -> np.ndarray:
 def _fit(values: Any, sample: Sample, name: str) -> np.ndarray:
     """At the photo's size. A square map is taken to cover the squashed photo, as most nets' do."""
     heat = np.asarray(getattr(values, "heatmap", values))
-    if heat.ndim != 2 or not heat.size or heat.dtype.kind not in "biuf" or not np.isfinite(heat).all():
-        raise InputError(f"{name} must be a 2-D array of finite numbers; its shape is {heat.shape}.")
+    if (
+        heat.ndim != 2
+        or not heat.size
+        or heat.dtype.kind not in "biuf"
+        or not np.isfinite(heat).all()
+    ):
+        raise InputError(
+            f"{name} must be a 2-D array of finite numbers; its shape is {heat.shape}."
+        )
     shape = photo_facts(sample.image)[0]
     return resize_map(heat, shape) if len(set(heat.shape)) == 1 else match_shape(heat, shape, name)

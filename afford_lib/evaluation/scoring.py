@@ -18,7 +18,9 @@ def score_map(
     small = metrics.min_max(resize_map(heat, PROTOCOL_SHAPE))
     small_truth = resize_map(truth, PROTOCOL_SHAPE)
     if not small_truth.any():  # a speck can fall between the samples of a plain resize
-        small_truth = np.asarray(Image.fromarray(truth).resize(PROTOCOL_SHAPE, Image.Resampling.BOX))
+        small_truth = np.asarray(
+            Image.fromarray(truth).resize(PROTOCOL_SHAPE, Image.Resampling.BOX)
+        )
     if foreground is None:
         foreground = metrics.min_max(heat) > 0.5
     return {

@@ -59,7 +59,9 @@ def results_table(
     cells = {}
     for name, scores in rows.items():
         if name != against:
-            table = compare(scores, rows[against]) if against else summarize(average_repeats(scores))
+            table = (
+                compare(scores, rows[against]) if against else summarize(average_repeats(scores))
+            )
             cells[name] = {m: _cell(table.loc[m]) for m in measures if m in table.index}
     title = f"minus {against}" if against else "method"
     return pd.DataFrame.from_dict(cells, orient="index").fillna("").rename_axis(title)

@@ -56,3 +56,15 @@ class Grounder:
                 vectors = cache.cached("pooled-1", self.clip.key(photo.key, masks), pool)["vectors"]
             similarity = np.einsum("mc,nc->mn", vectors, classes.vectors(self.clip))
         return Candidates(masks, similarity, classes, photo.shape)
+
+    def resemblance(self, photo: Photo, name: str) -> np.ndarray:
+        """Each patch's cosine similarity to `name`: float32 (rows, columns)."""
+
+        def compute() -> cache.Arrays:
+            patches = self.clip.patches(photo)
+            return {
+                "map": score.patch_similarity(self.clip, patches, Classes.alone([name]))[..., 0]
+            }
+
+        with stage("CLIP"):
+            return cache.cached("resemblance-1", self.clip.key(photo.key, name), compute)["map"]

@@ -1,6 +1,9 @@
-"""The default localization: look at each object closely, and keep the heat on it."""
+"""The default localization: look at each object closely, and keep the heat on it.
 
-from collections.abc import Sequence
+The constants were chosen on held-out photos of InstructPart/train, and on Scenes/tune.
+"""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -9,62 +12,74 @@ from afford_lib.images import Box, Photo, bounding_box, fit, resize_map, widen
 from afford_lib.localization import Localizer
 from afford_lib.records import Region, SubAction
 
-CANVAS = 256  # long side of the maps, before they are enlarged to the photo
-CLOSE_UPS = 3
-P = dict(floor=0.1, even=0.5, gamma=1.0, blur=2.0, whole=0.3, zoom=0.5, margin=0.2, least=0.12, pw=1.0)
-
-
-def close_ups(ranked: Sequence[Region], shape: tuple[int, ...]) -> list[tuple[str, Box]]:
-    """Where to look closely, and at what. No threshold enters, so moving one runs no network."""
-    views = []
-    likely = [region for region in ranked if region.score > max(0.05, ranked[0].score / 4)]
-    for group in _instances(likely)[:CLOSE_UPS]:
-        mask = np.any([r.coarse_mask for r in group if r.score > group[0].score / 2], axis=0)
-        box = widen(bounding_box(mask, shape), shape, P["margin"], least=P["least"] * max(shape))
-        if (box[2] - box[0]) * (box[3] - box[1]) < 0.6 * shape[0] * shape[1]:
-            views.append((group[0].object, box))
-    return views
+_CANVAS = 256  # long side of the maps, before they are enlarged to the photo
+_CLOSE_UPS = 3
+_HINT_WEIGHT = 30  # on CLIP's cosine similarity to the part's name
+_EVENNESS = 0.25  # how far a faint instance is lifted, so that each one shows
+_SPILL = 0.5  # heat kept just outside the masks, which often stop short of a handle
+_SPILL_FAR = 0.2  # the share of that which is kept anywhere else
+_WHOLE_OBJECT = 0.4  # share of the heat spread evenly over an object unlike any in training
 
 
 def localize(
     localizer: Localizer,
     photo: Photo,
     steps: Sequence[SubAction],
+    hints: Mapping[str, np.ndarray],
     ranked: Sequence[Region],
     chosen: Sequence[Region],
 ) -> list[np.ndarray]:
-    """A map for each step, whose peak is its object's best score. Each step's object is chosen."""
-    canvas = fit(photo.shape, CANVAS)
+    """A map for each step, whose peak is its object's best score.
+
+    `hints` holds CLIP's view of where a name is, which knows parts that the head never saw.
+    """
+    canvas, shape = fit(photo.shape, _CANVAS), photo.pixels.shape
     maps = [resize_map(coarse, canvas) for coarse in localizer.maps(photo.pixels, steps)]
-    for _, box in close_ups(ranked, photo.pixels.shape):
+    for box in _close_ups(ranked, shape):
         left, top, right, bottom = box
-        window = _window(box, photo.pixels.shape, canvas)
-        share = 1 - P["zoom"] * max((right - left) / photo.pixels.shape[1], (bottom - top) / photo.pixels.shape[0])
+        window = _window(box, shape, canvas)
+        trust = 1 - max((right - left) / shape[1], (bottom - top) / shape[0]) / 2
         closer = localizer.maps(photo.pixels[top:bottom, left:right], steps)
-        for whole, close in zip(maps, closer, strict=True):
-            close = resize_map(close, whole[window].shape)
-            close *= whole[window].sum() / max(close.sum(), 1e-12)
-            whole[window] += share * (close - whole[window])
-    return [
-        _keep_on(heat, [r for r in chosen if r.object == step.object], localizer.familiarity(step))
-        for step, heat in zip(steps, maps, strict=True)
-    ]
+        for whole, coarse in zip(maps, closer, strict=True):
+            close = resize_map(coarse, whole[window].shape)
+            close = close * whole[window].sum() / max(close.sum(), 1e-12)
+            whole[window] += trust * (close - whole[window])
+    results = []
+    for step, raw in zip(steps, maps, strict=True):
+        heat = ndimage.gaussian_filter(raw, 1.5) ** 0.9
+        if (hint := hints.get(step.part or step.object)) is not None:
+            weight = _HINT_WEIGHT if step.part else _HINT_WEIGHT / 2
+            heat *= np.exp(weight * (resize_map(hint, canvas) - hint.max()))
+        regions = [region for region in chosen if region.object == step.object]
+        results.append(_keep_on(_unit(heat), regions, localizer.familiarity(step)))
+    return results
+
+
+def _close_ups(ranked: Sequence[Region], shape: tuple[int, ...]) -> list[Box]:
+    """Where to look closely. No threshold enters, so moving one runs no backbone."""
+    boxes = []
+    likely = [region for region in ranked if region.score > max(0.05, ranked[0].score / 4)]
+    for group in _instances(likely)[:_CLOSE_UPS]:
+        mask = np.any([r.coarse_mask for r in group if r.score > group[0].score / 2], axis=0)
+        box = widen(bounding_box(mask, shape), shape, margin=0.2, least=0.12 * max(shape))
+        if (box[2] - box[0]) * (box[3] - box[1]) < 0.6 * shape[0] * shape[1]:
+            boxes.append(box)
+    return boxes
 
 
 def _keep_on(heat: np.ndarray, regions: list[Region], familiarity: float) -> np.ndarray:
-    heat = _unit(heat) ** P["pw"]
-    result = np.zeros_like(heat)
+    inside, objects = np.zeros_like(heat), np.zeros_like(heat)
     for group in _instances(regions):
-        weighted = np.max([r.coarse_mask * (r.score / group[0].score) for r in group], axis=0)
+        weighted = np.max([r.coarse_mask * np.float32(r.score) for r in group], axis=0)
         mask = resize_map(weighted, heat.shape)
-        # Masks often stop just short of a handle, so the gate is soft and a little wider.
-        gate = ndimage.gaussian_filter(ndimage.maximum_filter(mask, 3), P["blur"])
-        inside = heat * _unit(gate)
-        # A faint instance is lifted part of the way, so that each one shows.
-        height = max(inside.max(), 1e-6) ** (1 - P["even"]) * group[0].score ** P["gamma"]
-        whole = P["whole"] * (1 - familiarity)
-        result = np.maximum(result, height * ((1 - whole) * _unit(inside) + whole * mask))
-    return regions[0].score * _unit(_unit(result) + P["floor"] * heat)
+        gated = heat * _unit(ndimage.gaussian_filter(ndimage.maximum_filter(mask, 3), 2))
+        height = max(gated.max(), 1e-6) ** (1 - _EVENNESS) * group[0].score
+        inside, objects = np.maximum(inside, height * _unit(gated)), np.maximum(objects, mask)
+    near = np.minimum(1, 3 * _unit(ndimage.gaussian_filter(objects, 15)))
+    parts = _unit(inside) + _SPILL * heat * (_SPILL_FAR + near) / (1 + _SPILL_FAR)
+    whole = _WHOLE_OBJECT * (1 - familiarity)
+    mixed = (1 - whole) * parts / parts.sum() + whole * objects / max(objects.sum(), 1e-30)
+    return max(region.score for region in regions) * _unit(mixed)
 
 
 def _instances(regions: Sequence[Region]) -> list[list[Region]]:

@@ -11,6 +11,8 @@ from afford_lib.records import SubAction
 
 TEXTS = 4  # action, object, part, wording
 UPSCALE = 2
+SIDE = 448  # of the backbone's input; small crops get half
+WIDTH = 64
 
 
 def encode_steps(steps: Sequence[SubAction], embed: Callable[[list[str]], np.ndarray]) -> Tensor:
@@ -50,7 +52,10 @@ class _Member(nn.Module):
         super().__init__()
         self.project = nn.Linear(token_width, width)
         self.query = nn.Sequential(
-            nn.Dropout(0.1), nn.Linear(TEXTS * text_width, width), nn.GELU(), nn.Linear(width, width)
+            nn.Dropout(0.1),
+            nn.Linear(TEXTS * text_width, width),
+            nn.GELU(),
+            nn.Linear(width, width),
         )
         self.blocks = nn.ModuleList(_Block(width) for _ in range(2))
         self.read = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, UPSCALE**2))
@@ -69,7 +74,9 @@ class TextHead(nn.Module):
 
     def __init__(self, token_width: int, text_width: int, width: int, members: int) -> None:
         super().__init__()
-        self.members = nn.ModuleList(_Member(token_width, text_width, width) for _ in range(members))
+        self.members = nn.ModuleList(
+            _Member(token_width, text_width, width) for _ in range(members)
+        )
 
     def forward(self, tokens: Tensor, texts: Tensor) -> Tensor:
         """Each member's log-probabilities, (members, batch, 2 × rows, 2 × columns).

@@ -4,14 +4,13 @@ import json
 import os
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
 from afford_lib.cache import cache_folder, digest
-from afford_lib.errors import LLMError
+from afford_lib.errors import LLMError, warn
 from afford_lib.files import slug, write_json
 from afford_lib.privacy import redact
 from afford_lib.settings import Settings
@@ -23,7 +22,7 @@ Parsed = TypeVar("Parsed")
 
 
 class UnusableReplyError(LLMError):
-    """The reply arrived whole, but says nothing that a plan can use."""
+    """The server works, but the model said nothing that a plan can use."""
 
 
 class Chat:
@@ -48,11 +47,12 @@ class Chat:
         try:
             parsed = parse(record["reply"])
         except UnusableReplyError as error:
-            raise self._error(f"{error} It replied: {record['reply'][:300]!r}") from None
+            cause = f"{error} It replied: {record['reply'][:300]!r}"
+            raise self._error(cause, UnusableReplyError) from None
         try:
             write_json(path, record | {"checksum": digest(record["reply"])})
         except OSError as error:
-            warnings.warn(f"Cannot save the reply ({error.strerror}).", stacklevel=1)
+            warn(f"Cannot save the reply ({error.strerror}).")
         return parsed, record | {"replayed": False}
 
     def _request(self, messages: Messages) -> dict[str, Any]:
@@ -103,7 +103,9 @@ class Chat:
         def call() -> None:
             try:
                 create = client.chat.completions.create
-                outcome.set_result(create(model=str(self.settings.llm), messages=messages, **options))
+                outcome.set_result(
+                    create(model=str(self.settings.llm), messages=messages, **options)
+                )
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -119,9 +121,9 @@ class Chat:
         except (AttributeError, LookupError, TypeError):
             raise self._error("The reply is not a chat completion.") from None
         if choice.finish_reason == "length":
-            raise self._error("The reply was cut off; raise llm_max_tokens.")
+            raise self._error("The reply was cut off; raise llm_max_tokens.", UnusableReplyError)
         if not isinstance(reply, str) or not reply.strip():
-            raise self._error("The reply was empty.")
+            raise self._error("The reply was empty.", UnusableReplyError)
         return {
             "model": completion.model or self.settings.llm,
             "reply": reply,
@@ -129,8 +131,8 @@ class Chat:
             "completion_tokens": getattr(completion.usage, "completion_tokens", None),
         }
 
-    def _error(self, cause: str) -> LLMError:
-        return LLMError(redact(f"{self.settings.llm} at {self.base_url}: {cause}"))
+    def _error(self, cause: str, kind: type[LLMError] = LLMError) -> LLMError:
+        return kind(redact(f"{self.settings.llm} at {self.base_url}: {cause}"))
 
 
 def _drop_refused(options: dict[str, Any], complaint: str) -> bool:

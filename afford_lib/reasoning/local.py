@@ -9,7 +9,14 @@ import numpy as np
 
 from afford_lib.encoders.sentences import Sentences
 from afford_lib.reasoning import vocabulary
-from afford_lib.reasoning.mentions import DETERMINERS, Mention, asks_for_part, find_mentions, tokenize
+from afford_lib.reasoning.mentions import (
+    DETERMINERS,
+    PREPOSITIONS,
+    Mention,
+    asks_for_part,
+    find_mentions,
+    tokenize,
+)
 from afford_lib.reasoning.ranking import Ranker, content_words
 from afford_lib.reasoning.vocabulary import Entry, Use
 from afford_lib.records import Plan, SubAction
@@ -20,7 +27,7 @@ _LEAST_SCORE = 0.25  # below this, nothing in the vocabulary is about the instru
 _MOST_NAMED = 8
 # Done to a thing by hand, with no second object.
 _HANDLING = frozenset(
-    "hold grab grasp grip pick lift carry move open close turn press push pull drag throw catch "  # noqa: SIM905
+    "hold grab grasp grip pick lift carry move open close turn press push pull drag throw catch "
     "use touch put take bring give hand pass show see look point locate sit lie ride play wear "
     "raise swing squeeze shake spin twist".split()
 )
@@ -28,7 +35,7 @@ _HOLDING = {"hold", "grab", "grasp", "grip", "pick", "lift", "carry"}
 _WANTING = frozenset(("want", "need", "like", "have", "get", "find", "fancy", "take", "make"))
 # A noun outside the vocabulary is a thing if it is nearer to the vocabulary than to these.
 _NOT_THINGS = tuple(
-    "hands fingers feet legs head eyes teeth mouth hair skin throat stomach body face back person "  # noqa: SIM905
+    "hands fingers feet legs head eyes teeth mouth hair skin throat stomach body face back person "
     "friend child mother boss room house city office outdoors place floor wall ground sun rain "
     "weather air light time minute day week moment rest sleep break walk trip meeting party game "
     "sport movie music news story message document work job problem idea way help view sound "
@@ -132,46 +139,55 @@ class LocalReasoner:
         return {entry.name: round(float(s), 3) for entry, s in ranked if entry not in excluded}
 
     def _named_step(self, mention: Mention, instruction: str, *, alone: bool) -> SubAction:
-        is_explicit = mention.verb and _verb(mention) not in _WANTING | {"use", "using"}
-        use = Use("use", None)
-        if mention.entry and is_explicit:
-            use = self._matching_use(mention.entry, mention.verb)
-        elif mention.entry:
-            use = self._implied_use(mention.entry, instruction)
-        action = mention.verb if is_explicit else use.action
-        if mention.part and not is_explicit:
-            uses = mention.entry.uses if mention.entry else ()
-            action = next((u.action for u in uses if u.part == mention.part), "use")
-        wording = instruction if alone else None
-        return SubAction(action, mention.name, mention.part or use.part, wording)
+        entry, wording = mention.entry, instruction if alone else None
+        verb = "" if _verb(mention) in _WANTING | {"use", "using"} else mention.verb
+        if mention.part:
+            usual = (
+                use.action for use in (entry.uses if entry else ()) if use.part == mention.part
+            )
+            return SubAction(verb or next(usual, "use"), mention.name, mention.part, wording)
+        if entry is None:
+            return SubAction(verb or "use", mention.name, None, wording)
+        is_question = alone and asks_for_part(instruction)
+        spoken = _spoken_use(entry, instruction, mention.name)
+        if verb and not (is_question and spoken):
+            return SubAction(verb, mention.name, self._matching_use(entry, verb).part, wording)
+        # A question that names no known use is left to the localizer, which reads the wording.
+        use = spoken or (Use("use", None) if is_question else entry.uses[0])
+        return SubAction(use.action, mention.name, use.part, wording)
 
     def _ranked_step(self, name: str, instruction: str) -> SubAction:
         entry = vocabulary.find(name)
         assert entry is not None
-        use = self._implied_use(entry, instruction)
+        use = _spoken_use(entry, instruction, name) or entry.uses[0]
         wording = instruction if asks_for_part(instruction) else None
         return SubAction(use.action, name, use.part, wording)
 
     def _matching_use(self, entry: Entry, verb: str) -> Use:
         """The use that `verb` means. A verb like none of them leaves the part open."""
         first = verb.split()[0]
-        for same in ({first}, _HOLDING if first in _HOLDING else set()):
-            if matching := [use for use in entry.uses if use.action.split()[0] in same]:
-                return matching[0]
+        holding = [use for use in entry.uses if {first, use.action.split()[0]} <= _HOLDING]
+        if spoken := _spoken_use(entry, verb, "") or next(iter(holding), None):
+            return spoken
         similarity = self.sentences([use.action for use in entry.uses]) @ self.sentences([verb])[0]
         return entry.uses[similarity.argmax()] if similarity.max() > 0.45 else Use(verb, None)
-
-    def _implied_use(self, entry: Entry, instruction: str) -> Use:
-        """The use whose verb the instruction says last, or else the usual one."""
-        for word in reversed(tokenize(instruction)):
-            for use in entry.uses:
-                if use.action.split()[0] == word:
-                    return use
-        return entry.uses[0]
 
     def _nearest(self, action: str, predicates: Sequence[str]) -> str:
         spelled = [predicate.replace("_", " ") for predicate in predicates]
         return predicates[int((self.sentences(spelled) @ self.sentences([action])[0]).argmax())]
+
+
+def _spoken_use(entry: Entry, text: str, name: str) -> Use | None:
+    """The use whose verb or part `text` says last. "Pour in" is "pour into", not "pour from"."""
+    words = [word for word in tokenize(text) if word not in name.split()]
+    for index in reversed(range(len(words))):
+        by_part = [use for use in entry.uses if use.part in vocabulary.noun_forms(words[index])]
+        by_verb = [use for use in entry.uses if use.action.split()[0] == words[index]]
+        later = {word[:2] for word in words[index + 1 :] if word in PREPOSITIONS}
+        by_phrase = [use for use in by_verb if use.action.split()[-1][:2] in later]
+        if matching := by_phrase or by_verb or by_part:
+            return matching[0]
+    return None
 
 
 def _verb(mention: Mention) -> str:
@@ -180,7 +196,9 @@ def _verb(mention: Mention) -> str:
 
 def _most_useful(scores: dict[str, float], k: int, softness: float) -> dict[str, float]:
     best = max(scores.values())
-    weights = {name: np.exp((scores[name] - best) / softness) for name in list(scores)[:min(k, 32)]}
+    weights = {
+        name: np.exp((scores[name] - best) / softness) for name in list(scores)[: min(k, 32)]
+    }
     return {
         name: round(float(weight), 2)
         for name, weight in weights.items()

@@ -135,7 +135,8 @@ def _describe(before: list[str], determiner: list[str], phrase: list[str]) -> Me
         or tail == ["without"]
         or before[-2:] == ["instead", "of"]
         or (is_negated and before[-1] in ("use", "have", "want", "not", "find")),
-        is_asked_for=before[-2:] in (["where", "is"], ["where", "are"]) or before[-1:] in (["me"], [","], ["where's"]),
+        is_asked_for=before[-2:] in (["where", "is"], ["where", "are"])
+        or before[-1:] in (["me"], [","], ["where's"]),
         part=part,
     )
 
@@ -162,7 +163,7 @@ def _attach(mentions: list[Mention], new: Mention, between: list[str]) -> None:
     sits_on = last and not last.entry and vocabulary.is_part(last.name) and between[:1] == ["on"]
     if last and len(between) == 2 and (between[0] == "of" or sits_on):  # "the handle of the door"
         mentions[-1] = replace(last, name=new.name, entry=new.entry, part=last.name)
-    elif last and (between[-1:] == ["its"] or between[:2] == ["by", "the"] and not new.entry):
+    elif last and (between[-1:] == ["its"] or (between[:2] == ["by", "the"] and not new.entry)):
         mentions[-1] = replace(last, part=new.name)
     elif last and new.link and len(between) <= 2 and not new.verb:  # "hold the cup and the plate"
         mentions.append(replace(new, verb=last.verb, preposition=last.preposition))

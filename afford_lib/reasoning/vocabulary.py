@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
-
 # People use these names for one another.
 _LOOK_ALIKE = (
     ("cup", "mug"),

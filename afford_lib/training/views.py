@@ -19,7 +19,9 @@ class View:
 
     def cut(self, picture: np.ndarray) -> np.ndarray:
         height, width = picture.shape[:2]
-        left, top, right, bottom = (np.array(self.window) * (width, height, width, height)).astype(int)
+        left, top, right, bottom = (np.array(self.window) * (width, height, width, height)).astype(
+            int
+        )
         part = picture[top : max(bottom, top + 1), left : max(right, left + 1)]
         return np.ascontiguousarray(part[:, ::-1] if self.mirrored else part)
 

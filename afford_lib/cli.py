@@ -1,0 +1,145 @@
+"""The `afford` command."""
+
+import argparse
+import ast
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import pydantic
+
+import afford_lib as al
+from afford_lib.errors import AffordError, InputError
+from afford_lib.privacy import redact
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.run(options) or 0)
+    except (AffordError, pydantic.ValidationError, OSError) as error:
+        print(redact(f"afford: {error}"), file=sys.stderr)
+        return 1
+
+
+def parse_values(pairs: Sequence[str]) -> dict[str, Any]:
+    """name=value, where the value is JSON, a Python literal, or else text."""
+    values = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"Write name=value, not {pair!r}.")
+        try:
+            values[name] = json.loads(text)
+        except ValueError:
+            try:
+                values[name] = ast.literal_eval(text)
+            except (ValueError, SyntaxError):
+                if text.startswith("["):
+                    raise InputError(f'Quote the texts in a list: {name}=\'["a", "b"]\'.') from None
+                values[name] = text
+    return values
+
+
+def _model(options: argparse.Namespace) -> Any:
+    return al.WorldAfford(al.Settings(**parse_values(options.values)))
+
+
+def _predict(options: argparse.Namespace) -> None:
+    result = _model(options).predict(options.photo, options.instruction)
+    print(result)
+    if options.out:
+        print(f"Saved in {redact(result.save(options.out))}")
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    dataset = al.load_dataset(options.dataset)
+    if options.wording is not None:
+        dataset = dataset.reworded(options.wording)
+    scores = al.evaluate(options.maps or _model(options), dataset, given=options.given)
+    print(al.summarize(scores).round(3).to_string())
+    print(al.save_run(scores, options.name or dataset.name, options.results))
+
+
+def _train(options: argparse.Namespace) -> None:
+    changes = parse_values(options.values)
+    print(al.train(options.dataset, options.recipe, results=options.results, **changes))
+
+
+def _execute(options: argparse.Namespace) -> None:
+    from afford_lib.execution import execute
+
+    execute(options.notebook, options.output, parse_values(options.values))
+    print(f"Wrote {redact(options.output)}")
+
+
+def _sweep(options: argparse.Namespace) -> bool:
+    slurm = None if options.slurm is None else parse_values(options.slurm)
+    grid = parse_values(options.values)
+    table = al.sweep(
+        options.notebook, grid, results=options.results, jobs=options.jobs, slurm=slurm
+    )
+    print(redact(table.drop(columns="error").to_string(index=False)))
+    return bool((table["status"] == "failed").any())
+
+
+def _report(options: argparse.Namespace) -> None:
+    print(f"Wrote {redact(al.export_html(options.source, options.out))}")
+
+
+def _benchmark(options: argparse.Namespace) -> None:
+    from afford_lib import benchmark
+
+    measure = {"speed": benchmark.speed, "memory": benchmark.memory, "epoch": benchmark.epoch}
+    table = measure[options.what](options.data, options.count, parse_values(options.values))
+    print(table.round(3).to_string())
+    if options.out:
+        al.export_table(table, options.out)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("afford", description=al.__doc__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def add(run: Any, summary: str, *positional: str, values: str = "") -> argparse.ArgumentParser:
+        command = commands.add_parser(run.__name__[1:], help=summary, description=summary)
+        command.set_defaults(run=run)
+        for name in positional:
+            command.add_argument(name)
+        if values:
+            command.add_argument("values", nargs="*", metavar="name=value", help=values)
+        if run in (_evaluate, _train, _sweep):
+            command.add_argument("--results", default="results")
+        return command
+
+    command = add(_predict, "answer one instruction", "photo", "instruction", values="settings")
+    command.add_argument("--out", help="a folder for the overlay, the map and the JSON")
+
+    command = add(_evaluate, "score a dataset and save the run", "dataset", values="settings")
+    command.add_argument("--given", default="instruction", help="action, plan, selection or mask")
+    command.add_argument("--maps", help="score this folder of maps instead of a model")
+    command.add_argument("--wording", type=int, help="use InstructPart's n-th wording, from 0")
+    command.add_argument("--name", help="of the run")
+
+    command = add(_train, "train a localizer", "dataset", values="changes to the recipe")
+    command.add_argument("--recipe", help="worldafford, locate, finetune or head")
+
+    add(_execute, "execute a notebook", "notebook", "output", values="its parameters")
+
+    command = add(_sweep, "execute a notebook over a grid", "notebook", values="beta=[0.88,1]")
+    command.add_argument("--jobs", type=int, default=1)
+    command.add_argument("--slurm", nargs="*", metavar="name=value", help="submitit's parameters")
+
+    command = add(_report, "make one HTML page of a notebook or a sweep", "source")
+    command.add_argument("--out")
+
+    command = add(_benchmark, "measure speed or memory")
+    command.add_argument("what", choices=["speed", "memory", "epoch"])
+    command.add_argument("data", help="a folder of photos; for epoch, one with trainset/")
+    command.add_argument(
+        "values", nargs="*", metavar="name=value", help="settings, or the recipe's"
+    )
+    command.add_argument("--count", type=int, help="photos; for epoch, samples")
+    command.add_argument("--out", help="export the table under this name")
+    return parser

@@ -1,0 +1,149 @@
+"""The paper's training: three exocentric photos and one egocentric, labelled only by action."""
+
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader, Dataset
+
+from afford_lib.datasets.agd20k import WeakPhotos
+from afford_lib.encoders.dino import Dino
+from afford_lib.encoders.hardware import Hardware
+from afford_lib.images import load_photo, resize_photo
+from afford_lib.localization.locate_head import LocateHead
+from afford_lib.training import part_select
+from afford_lib.training.feature_store import FeatureStore, descriptors
+from afford_lib.training.logged import LoggedModule
+from afford_lib.training.recipes import WeakRecipe
+
+EXOCENTRIC = 3
+_CONCENTRATION_WEIGHT = 0.07
+
+
+class Epoch(Dataset):
+    """One epoch's samples. Each is a function of the seed, the epoch and its index."""
+
+    def __init__(
+        self, photos: WeakPhotos, recipe: WeakRecipe, store: FeatureStore | None, epoch: int
+    ) -> None:
+        self.photos, self.recipe, self.store, self.epoch = photos, recipe, store, epoch
+        self.actions = photos.actions
+        firsts = [(pairing, path) for pairing, paths in photos.exocentric.items() for path in paths]
+        order = np.random.default_rng((recipe.seed, epoch)).permutation(len(firsts))
+        self.firsts = [firsts[index] for index in order[: recipe.samples_per_epoch]]
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    def choose(self, index: int) -> tuple[list[Path], str, np.random.Generator]:
+        """A sample's photos, the egocentric one last, and its action."""
+        rng = np.random.default_rng((self.recipe.seed, self.epoch, index))
+        pairing, first = self.firsts[index]
+        exocentric, egocentric = self.photos.exocentric[pairing], self.photos.egocentric[pairing]
+        drawn = rng.choice(len(exocentric), EXOCENTRIC, replace=len(exocentric) < EXOCENTRIC)
+        others = [exocentric[i] for i in drawn if exocentric[i] != first] + [first] * EXOCENTRIC
+        paths = [first, *others[: EXOCENTRIC - 1], egocentric[rng.integers(len(egocentric))]]
+        return paths, pairing[0], rng
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+        paths, action, rng = self.choose(index)
+        views = [self.store[path] if self.store else self._augmented(path, rng) for path in paths]
+        return np.stack(views), self.actions.index(action)
+
+    def _augmented(self, path: Path, rng: np.random.Generator) -> np.ndarray:
+        """Short side to 256, a random 224 crop and a random flip, scaled to the recipe's side."""
+        pixels = load_photo(path).pixels
+        crop = max(1, round(min(pixels.shape[:2]) * 224 / 256))
+        top, left = (rng.integers(length - crop + 1) for length in pixels.shape[:2])
+        view = resize_photo(pixels[top : top + crop, left : left + crop], (self.recipe.side,) * 2)
+        return view[:, ::-1] if rng.random() < 0.5 else view
+
+
+class WeakData(lightning.LightningDataModule):
+    def __init__(self, photos: WeakPhotos, recipe: WeakRecipe, dino: Dino) -> None:
+        super().__init__()
+        self.photos, self.recipe, self.store = photos, recipe, None
+        if recipe.features == "cached":
+            self.store = FeatureStore(photos.paths, dino, recipe.beta, recipe.side)
+
+    def train_dataloader(self) -> DataLoader:
+        recipe, epoch = self.recipe, self.trainer.current_epoch if self.trainer else 0
+        samples = Epoch(self.photos, recipe, self.store, epoch)
+        return DataLoader(samples, recipe.batch_size // recipe.devices, num_workers=recipe.workers)
+
+
+def read_batch(
+    head: nn.Module, views: Tensor, labels: Tensor, saliency_heads: tuple[int, ...]
+) -> tuple[Tensor, Tensor, Tensor, part_select.Selection]:
+    """Exocentric maps, egocentric maps, egocentric keys and PartSelect's choice.
+
+    `views` is (batch, 4, rows, columns, channels) from `descriptors`, the egocentric one last.
+    """
+    assert isinstance(head, LocateHead)
+    width, rows = head.classify.in_channels, torch.arange(len(labels), device=labels.device)
+    exo_keys, ego_keys = views[:, :-1, ..., :width].float(), views[:, -1, ..., :width].float()
+    exo_maps = head(exo_keys.flatten(0, 1), exocentric=True).unflatten(0, (-1, EXOCENTRIC))
+    attention = views[:, -1, ..., width:].flatten(1, 2).mT[:, list(saliency_heads)].float()
+    selection = part_select.select_part(
+        exo_keys.flatten(2, 3),
+        exo_maps[rows, :, labels].flatten(2),
+        ego_keys.flatten(1, 2),
+        part_select.salient_patches(attention),
+    )
+    return exo_maps, head(ego_keys), ego_keys.flatten(1, 2), selection
+
+
+class WeakModule(LoggedModule):
+    def __init__(self, head: LocateHead, recipe: WeakRecipe) -> None:
+        super().__init__(recipe.seed)
+        self.head, self.recipe = head, recipe
+
+    def on_fit_start(self) -> None:
+        self.dino = Dino(
+            self.recipe.backbone, Hardware.choose(str(self.device), self.recipe.precision)
+        )
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        views, labels = batch
+        if self.recipe.features == "live":
+            photos = views.cpu().numpy()
+            views = torch.stack([descriptors(self.dino, one, self.recipe.beta) for one in photos])
+        exo, ego, keys, selection = read_batch(self.head, views, labels, self.recipe.saliency_heads)
+        pooled = exo.amax(dim=(3, 4)) if self.recipe.pooling == "max" else exo.mean(dim=(3, 4))
+        true_map = ego[torch.arange(len(labels), device=labels.device), labels].flatten(1)
+        losses = {
+            "exocentric": functional.cross_entropy(
+                pooled.mT, labels[:, None].expand(-1, EXOCENTRIC)
+            ),
+            "egocentric": functional.cross_entropy(ego.mean(dim=(2, 3)), labels),
+            "prototype": part_select.prototype_loss(keys, true_map, selection),
+            "concentration": part_select.concentration_loss(ego),
+        }
+        loss = losses["exocentric"] + losses["egocentric"]
+        loss = loss + _CONCENTRATION_WEIGHT * losses["concentration"]
+        if self.current_epoch > 0:  # in the first, the exocentric maps mean nothing yet
+            loss = loss + losses["prototype"]
+        self.record({"loss": loss, **losses, "with_prototype": selection.valid.float().mean()})
+        return loss
+
+    def configure_optimizers(self) -> Any:
+        groups: dict[int, list[Tensor]] = {}
+        for name, layer in self.head.named_modules():
+            is_fast = isinstance(layer, nn.Linear) or name == "classify"
+            for kind, weights in layer.named_parameters(recurse=False):
+                factor = (10 if is_fast else 1) * (2 if kind == "bias" else 1)
+                groups.setdefault(factor, []).append(weights)
+        rate = self.recipe.learning_rate
+        optimizer = torch.optim.SGD(
+            [{"params": weights, "lr": rate * factor} for factor, weights in groups.items()],
+            momentum=0.9,
+            nesterov=True,
+            weight_decay=5e-4,
+        )
+        return [optimizer], [
+            torch.optim.lr_scheduler.StepLR(optimizer, self.recipe.decay_every, 0.1)
+        ]
