@@ -157,10 +157,10 @@ class WorldAfford:
             steps += own or [SubAction("use", name)]
         queries = {step: self._queries(step, plan) for step in steps}
         asked = [query for group in queries.values() for query in group]
-        hints = {}
+        hints: dict[str | None, np.ndarray] = {}
         if self.settings.selection == "calibrated":  # which has the photo's patches at hand
             grounder = Grounder(self._sam, self._clip)
-            names = {query.part or query.object for query in asked}
+            names = {name for query in asked for name in (query.object, query.part) if name}
             hints = {name: grounder.resemblance(photo, name) for name in names}
         answers = iter(on_objects.localize(self.localizer, photo, asked, hints, ranked, chosen))
         maps = {step: np.mean([next(answers) for _ in queries[step]], axis=0) for step in steps}

@@ -1,6 +1,7 @@
 """Step 1: masks from SAM. Each function returns bool (masks, h, w) over the whole photo."""
 
 import numpy as np
+from scipy import ndimage
 
 from afford_lib.encoders.sam import Sam
 from afford_lib.images import Photo, fit, resize_map, resize_mask
@@ -14,6 +15,7 @@ _SMALLEST_MASK = 6  # cells of SAM's output
 
 def guided(sam: Sam, embedding: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     """Prompt only where `evidence`, (rows, columns) from 0 to 1, suggests a wanted object."""
+    support = resize_map(evidence, (4 * embedding.shape[1], 4 * embedding.shape[2]))
     evidence = evidence.copy()
     kept: list[np.ndarray] = []
     for _ in range(_GUIDED_ROUNDS):
@@ -24,8 +26,10 @@ def guided(sam: Sam, embedding: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         for smallest in logits[::3]:  # move on to what these masks have not covered
             evidence *= 1 - 0.7 * resize_map(smallest > 0, evidence.shape)
         for candidate in logits:
-            if _stability(candidate) > 0.6 and _is_new(candidate > 0, kept, 0.85):
-                kept.append(candidate > 0)
+            if _stability(candidate) > 0.6:
+                mask = _without_strays(candidate > 0, support)
+                if _is_new(mask, kept, 0.85):
+                    kept.append(mask)
     return _stack(kept, embedding)
 
 
@@ -71,6 +75,14 @@ def _take_peaks(evidence: np.ndarray) -> np.ndarray:
         for reach, factor in ((1, 0.0), (3, 0.5)):
             evidence[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1] *= factor
     return np.array(points)
+
+
+def _without_strays(mask: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """Drop islands that lack evidence: SAM likes to add a neighbour of the same material."""
+    labels, count = ndimage.label(mask)
+    areas = np.bincount(labels[mask], minlength=count + 1)
+    means = np.bincount(labels[mask], support[mask], minlength=count + 1) / np.maximum(areas, 1)
+    return mask & (means >= 0.25 * means[areas >= areas.max() / 5].max())[labels]
 
 
 def _stability(logits: np.ndarray) -> float:

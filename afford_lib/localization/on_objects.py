@@ -14,18 +14,20 @@ from afford_lib.records import Region, SubAction
 
 _CANVAS = 256  # long side of the maps, before they are enlarged to the photo
 _CLOSE_UPS = 3
-_HINT_WEIGHT = 30  # on CLIP's cosine similarity to the part's name
+_OBJECT_HINT, _PART_HINT = 10, 30  # weights on CLIP's cosine similarity to each name
+_DOUBT = 2  # the power of an instance's score, which keeps a look-alike below the real thing
 _EVENNESS = 0.25  # how far a faint instance is lifted, so that each one shows
 _SPILL = 0.5  # heat kept just outside the masks, which often stop short of a handle
 _SPILL_FAR = 0.2  # the share of that which is kept anywhere else
-_WHOLE_OBJECT = 0.4  # share of the heat spread evenly over an object unlike any in training
+# The share of the heat that is spread evenly over an object unlike any in training.
+_WHOLE, _WHOLE_WITH_PART = 0.95, 0.6
 
 
 def localize(
     localizer: Localizer,
     photo: Photo,
     steps: Sequence[SubAction],
-    hints: Mapping[str, np.ndarray],
+    hints: Mapping[str | None, np.ndarray],
     ranked: Sequence[Region],
     chosen: Sequence[Region],
 ) -> list[np.ndarray]:
@@ -47,11 +49,12 @@ def localize(
     results = []
     for step, raw in zip(steps, maps, strict=True):
         heat = ndimage.gaussian_filter(raw, 1.5) ** 0.9
-        if (hint := hints.get(step.part or step.object)) is not None:
-            weight = _HINT_WEIGHT if step.part else _HINT_WEIGHT / 2
-            heat *= np.exp(weight * (resize_map(hint, canvas) - hint.max()))
+        for name, weight in ((step.object, _OBJECT_HINT), (step.part, _PART_HINT)):
+            if name in hints:
+                heat *= np.exp(weight * (resize_map(hints[name], canvas) - hints[name].max()))
         regions = [region for region in chosen if region.object == step.object]
-        results.append(_keep_on(_unit(heat), regions, localizer.familiarity(step)))
+        whole = (1 - localizer.familiarity(step)) * (_WHOLE_WITH_PART if step.part else _WHOLE)
+        results.append(_keep_on(_unit(heat), regions, whole))
     return results
 
 
@@ -67,17 +70,16 @@ def _close_ups(ranked: Sequence[Region], shape: tuple[int, ...]) -> list[Box]:
     return boxes
 
 
-def _keep_on(heat: np.ndarray, regions: list[Region], familiarity: float) -> np.ndarray:
+def _keep_on(heat: np.ndarray, regions: list[Region], whole: float) -> np.ndarray:
     inside, objects = np.zeros_like(heat), np.zeros_like(heat)
     for group in _instances(regions):
         weighted = np.max([r.coarse_mask * np.float32(r.score) for r in group], axis=0)
         mask = resize_map(weighted, heat.shape)
         gated = heat * _unit(ndimage.gaussian_filter(ndimage.maximum_filter(mask, 3), 2))
-        height = max(gated.max(), 1e-6) ** (1 - _EVENNESS) * group[0].score
+        height = max(gated.max(), 1e-6) ** (1 - _EVENNESS) * group[0].score**_DOUBT
         inside, objects = np.maximum(inside, height * _unit(gated)), np.maximum(objects, mask)
     near = np.minimum(1, 3 * _unit(ndimage.gaussian_filter(objects, 15)))
     parts = _unit(inside) + _SPILL * heat * (_SPILL_FAR + near) / (1 + _SPILL_FAR)
-    whole = _WHOLE_OBJECT * (1 - familiarity)
     mixed = (1 - whole) * parts / parts.sum() + whole * objects / max(objects.sum(), 1e-30)
     return max(region.score for region in regions) * _unit(mixed)
 

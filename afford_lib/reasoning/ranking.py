@@ -1,6 +1,7 @@
 """How well each object of the vocabulary serves an instruction."""
 
 import math
+import re
 from collections import Counter
 from functools import cached_property
 
@@ -25,7 +26,7 @@ _WORD_WEIGHT = 0.25
 def content_words(text: str) -> set[str]:
     """Crude stems, enough to match "typing" with "type"."""
     words = set(tokenize(text)) - FUNCTION_WORDS - {"want", "get"}
-    return {word.removesuffix("ing").removesuffix("s").removesuffix("e") for word in words}
+    return {re.sub(r"(?<=\w{3})(ing|es|s|e|y)$", "", word) for word in words}
 
 
 class Ranker:
