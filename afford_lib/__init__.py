@@ -18,6 +18,7 @@ _HOMES = {
     "evaluation.statistics": ["compare", "results_table", "summarize"],
     "explorer": ["explore"],
     "files": ["enter_project"],
+    "images": ["list_photos"],
     "pipeline": ["WorldAfford"],
     "prediction": ["Prediction"],
     "records": ["Plan", "Region", "SubAction"],

@@ -125,7 +125,8 @@ class Prediction:
             outcome = f"{best[name]:.2f}" if name in best else "shown" if is_shown else "not seen"
             rows.append(
                 f"<tr style='opacity:{1 if is_shown else 0.55}'>"
-                f"<td style='text-align:left'>{to_html(step.sub_action)}</td><td>{outcome}</td></tr>"
+                f"<td style='text-align:left'>{to_html(step.sub_action)}</td>"
+                f"<td>{outcome}</td></tr>"
             )
         unmet = "".join(f"<div>Unmet: {to_html(' or '.join(need))}</div>" for need in self.unmet)
         verdict = "" if self.found else "<div><b>Not found:</b> nothing here serves.</div>"

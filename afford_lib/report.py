@@ -17,7 +17,7 @@ _PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title>
 <style>
-body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }}
+body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 66rem; margin: auto; padding: 1rem }}
 img {{ max-width: 100%; height: auto }}
 pre {{ white-space: pre-wrap; font-size: 13px; margin: .5rem 0 }}
 .input_area pre {{ background: #f5f5f5; padding: .5rem; border-radius: 4px }}

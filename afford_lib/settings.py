@@ -13,7 +13,7 @@ ACTION_PROMPT = (
     "to help me if {instruction}?"
 )
 DIRECT_PROMPT = (
-    "Select skills from {predicates}, each with its object, to help me if {instruction}?"
+    "What should I do, and with which object, if {instruction}? Use verbs from {predicates}."
 )
 SYSTEM_PROMPT = (
     "Answer with a short numbered list, best first, and no explanations. Put things that are "
@@ -72,7 +72,7 @@ class Settings(BaseModel):
 
     @classmethod
     def paper(cls, localizer: StrPath, **changes: Any) -> Self:
-        """The paper's pipeline around a run from `train`. It calls GPT-4 unless `llm` is changed."""
+        """The paper's pipeline around a run from `train`. It calls GPT-4 unless `llm` says not."""
         published = {
             "llm": "gpt-4",
             "k": 3,

@@ -39,7 +39,7 @@ def find_maps(folder: Path, dataset: Dataset) -> dict[Sample, Path]:
         matches = next(filter(None, (files.get(parts[i:]) for i in range(len(parts)))), [])
         if len(matches) != 1:
             raise InputError(
-                f"{sample.origin}: {folder} has {len(matches)} maps named {parts[-1]}; it needs one."
+                f"{sample.origin}: {folder} has {len(matches)} maps named {parts[-1]}, not one."
             )
         found[sample] = matches[0]
         read_map(matches[0], sample)

@@ -37,7 +37,7 @@ class Localizer:
         for setting, fingerprint in self.info.fingerprints.items():
             if frozen[setting].fingerprint != fingerprint:
                 raise ModelError(
-                    f"The localizer was trained with another {setting} than {frozen[setting].name!r}."
+                    f"The localizer needs another {setting} than {frozen[setting].name!r}."
                 )
         head = (TextHead if self.info.kind == "text" else LocateHead)(**self.info.architecture)
         head.load_state_dict(self._state)

@@ -76,7 +76,7 @@ def _keep_on(heat: np.ndarray, regions: list[Region], whole: float) -> np.ndarra
         weighted = np.max([r.coarse_mask * np.float32(r.score) for r in group], axis=0)
         mask = resize_map(weighted, heat.shape)
         gated = heat * _unit(ndimage.gaussian_filter(ndimage.maximum_filter(mask, 3), 2))
-        height = max(gated.max(), 1e-6) ** (1 - _EVENNESS) * group[0].score**_DOUBT
+        height = max(gated.max(), 1e-6) ** (1 - _EVENNESS) * group[0].score ** _DOUBT
         inside, objects = np.maximum(inside, height * _unit(gated)), np.maximum(objects, mask)
     near = np.minimum(1, 3 * _unit(ndimage.gaussian_filter(objects, 15)))
     parts = _unit(inside) + _SPILL * heat * (_SPILL_FAR + near) / (1 + _SPILL_FAR)

@@ -72,7 +72,7 @@ class Chat:
             except json.JSONDecodeError:
                 raise self._error("The reply is not a chat completion.") from None
             except openai.APIStatusError as error:
-                status, detail = error.status_code, error.message
+                status, detail = error.status_code, error.response.text
                 if status in (400, 422) and _drop_refused(options, detail):
                     continue
                 if (status == 429 or status >= 500) and pauses:

@@ -105,8 +105,10 @@ def _flatten(value: Any) -> list[str]:
         verb = next((value[key] for key in ("action", "skill", "predicate") if key in value), "")
         return [f"{verb} {name}" + (f" ({value['part']})" if value.get("part") else "")]
     if lists := [item for item in value.values() if isinstance(item, list | dict)]:
-        return _flatten(lists)
-    return [f"{key}: {item}" for key, item in value.items() if key != "error"]
+        is_wrapper = len(value) == 1 or any(key.endswith(("objects", "actions")) for key in value)
+        if is_wrapper:
+            return _flatten(lists)
+    return [f"{key}: {', '.join(_flatten(item))}" for key, item in value.items() if key != "error"]
 
 
 def _clean_name(text: str) -> str | None:
@@ -128,6 +130,7 @@ def _find_verbs(text: str, predicates: Sequence[str]) -> list[tuple[int, int, st
     spelled = {predicate.lower().replace("_", " "): predicate for predicate in predicates}
     forms = {phrase.split()[0]: predicate for phrase, predicate in spelled.items()} | spelled
     pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
-    not_verb = r"(?<!\bthe )(?<!\ba )(?<!\bto )(?<!\()"  # "the swing", "to cut bread"
-    matches = re.finditer(rf"{not_verb}\b({pattern})\b", text)
-    return [(match.start(), match.end(), forms[match[1]]) for match in matches]
+    matches = list(re.finditer(rf"(?<!\bthe )(?<!\ba )(?<!\()\b({pattern})\b", text))  # not nouns
+    # In "hold the knife to cut bread", the second verb only explains.
+    main = [match for match in matches if not text[: match.start()].endswith(" to ")]
+    return [(match.start(), match.end(), forms[match[1]]) for match in main or matches[:1]]

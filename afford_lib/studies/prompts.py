@@ -28,7 +28,19 @@ def reasoning_trace(plan: Plan) -> pd.DataFrame:
     return scores.to_frame().assign(usefulness=pd.Series(plan.usefulness, dtype=float)).head(10)
 
 
-def score_plans(model: WorldAfford, manifest: StrPath) -> pd.DataFrame:
+def compare_prompting(model: WorldAfford, instruction: str) -> pd.DataFrame:
+    """The chain of thought beside direct prompting: each exchange, and the plan that came of it."""
+    tables = {}
+    for way in ("chain", "direct"):
+        try:
+            plan = model.with_settings(prompting=way).plan(instruction)
+            tables[way] = reasoning_trace(plan).assign(plan=plan.to_text())
+        except UnusableReplyError as error:
+            tables[way] = pd.DataFrame([{"reply": str(error), "plan": "none"}])
+    return pd.concat(tables)
+
+
+def score_plans(model: WorldAfford, manifest: StrPath, limit: int | None = None) -> pd.DataFrame:
     """Object precision and recall for each instruction of a CSV with `instruction` and `objects`.
 
     An instruction's right objects are those of all its rows. A reply that cannot be used scores
@@ -42,7 +54,7 @@ def score_plans(model: WorldAfford, manifest: StrPath) -> pd.DataFrame:
     if not right:
         raise InputError(f"{path} names no objects to score against.")
     rows = []
-    for instruction, wanted in right.items():
+    for instruction, wanted in list(right.items())[:limit]:
         try:
             plan, is_usable = model.plan(instruction), True
         except UnusableReplyError:

@@ -40,9 +40,8 @@ class LoggedModule(lightning.LightningModule):
         self.curves.append({"epoch": self.current_epoch + 1, **means, "seconds": seconds})
         self._steps.clear()
         if self.trainer.is_global_zero:
-            print(
-                f"epoch {self.current_epoch + 1}/{self.trainer.max_epochs}: loss {means['loss']:.3f}"
-            )
+            position = f"{self.current_epoch + 1}/{self.trainer.max_epochs}"
+            print(f"epoch {position}: loss {means['loss']:.3f}")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["curves"] = self.curves

@@ -6,8 +6,10 @@ The outlines and instructions below are model-labelled. They are for smoke runs 
 import json
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from afford_lib.datasets.annotations import Annotations, Entry, MarkedObject
 from afford_lib.datasets.manifest import write_manifest
 
 HERE = Path(__file__).parent
@@ -96,7 +98,22 @@ def make_weak() -> None:
             save(truth.crop(window), f"weak/Seen/{split}/GT/{below}.png")
 
 
+def make_annotations() -> None:
+    """Points inside the outlines, as the annotation panel would save them."""
+    saved = Annotations()
+    for name, instruction, thing, outlines in SCENES:
+        cells = np.argwhere(np.asarray(mask(name, outlines))[::16, ::16]) * 16
+        kind = "containable" if thing == "cup" else "handheld"
+        marked = MarkedObject(name=thing, affordance_type=kind, points=cells[:, ::-1].tolist())
+        entry = Entry(
+            instruction=instruction, objects=[marked] if thing else [], nothing_serves=not thing
+        )
+        saved.photos.setdefault(f"{name}.jpg", []).append(entry)
+    (HERE / "annotations.json").write_text(saved.model_dump_json() + "\n")
+
+
 if __name__ == "__main__":
     make_scenes()
     make_parts()
     make_weak()
+    make_annotations()

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from conftest import NASTY
+from PIL import Image
+
+import afford_lib as al
+
+
+def test_a_folder_of_perfect_maps(scenes):
+    scores = al.evaluate(scenes / "masks", scenes)
+    means = al.summarize(scores)["mean"]
+    assert means[
+        ["kld", "sim", "hit", "iou", "absent_accuracy", "false_not_found"]
+    ].tolist() == pytest.approx([0, 1, 1, 1, 1, 0], abs=1e-6)
+    assert scores["kld"].isna().sum() == 3
+
+
+def test_a_missing_or_coloured_map_is_named(scenes, tmp_path):
+    maps = tmp_path / "maps"
+    maps.mkdir()
+    with pytest.raises(al.InputError, match="row 2: .* 0 maps named coffee-0"):
+        al.evaluate(maps, scenes)
+    Image.open(scenes / "images/coffee.jpg").save(maps / "coffee-0.png")
+    with pytest.raises(al.InputError, match="in colour"):
+        al.evaluate(maps, scenes)
+
+
+def test_every_file_is_checked_before_the_first_answer(scenes):
+    (scenes / "images/cat.jpg").write_bytes(b"")
+    Image.new("L", (10, 99)).save(scenes / "masks/astronaut-5.png")
+    with pytest.raises(al.InputError, match=r"(?s)row 7: .*10×99.*row 8: .*empty"):
+        al.evaluate(lambda *_: pytest.fail("it started"), scenes)
+
+
+def test_an_interrupted_evaluation_resumes(scenes):
+    asked = []
+
+    def rival(image, instruction):
+        asked.append(instruction)
+        if len(asked) == 4:
+            raise KeyboardInterrupt
+        return al.centre_prior(image, instruction)
+
+    with pytest.raises(KeyboardInterrupt):
+        al.evaluate(rival, scenes, name="rival")
+    resumed = al.evaluate(rival, scenes, name="rival")
+    assert len(asked) == 8 and resumed.equals(al.evaluate(al.centre_prior, scenes))
+
+
+def test_an_unnamed_function_is_never_replayed(scenes):
+    assert al.evaluate(lambda *_: np.zeros((9, 9)), scenes)["found"].sum() == 0
+    assert al.evaluate(lambda *_: np.eye(9), scenes)["found"].sum() == 7
+
+
+def test_a_saved_run_gives_its_scores_back(scenes, tmp_path):
+    scores = al.evaluate(al.centre_prior, scenes)
+    run = al.save_run(scores, NASTY, tmp_path / "results")
+    assert run.folder.parent == tmp_path / "results"
+    assert al.compare(run.scores, scores)["mean"].abs().max() < 1e-4
+    assert run.record["dataset"]["fingerprint"] == al.load_dataset(scenes).fingerprint
+    assert al.save_run(al.evaluate(al.uniform, scenes), NASTY, tmp_path / "results") != run

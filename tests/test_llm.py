@@ -1,0 +1,176 @@
+import json
+import time
+import traceback
+
+import pytest
+from conftest import ROOT
+
+import afford_lib as al
+from afford_lib.cache import cache_folder
+from afford_lib.reasoning.replies import parse_actions, parse_objects
+from afford_lib.settings import AGD20K_ACTIONS
+
+OBJECTS = "1. Chair: good beside a table.\n2. Blanket and Pillows - for the floor"
+ACTIONS = "1. Sit on the chair (seat).\n2. Hold the blanket and pillows."
+
+
+def says(text, finish="stop"):
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": text},
+        "finish_reason": finish,
+    }
+    usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+    return 200, {"model": "scripted-1", "choices": [choice], "usage": usage}
+
+
+@pytest.fixture
+def scripted(serve):
+    """A model whose server gives these replies in turn, repeating the last; and its requests."""
+
+    def start(*replies, **settings):
+        requests = []
+
+        def respond(handler):
+            body = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))
+            requests.append(body | {"key": handler.headers["Authorization"]})
+            reply = replies[min(len(requests), len(replies)) - 1]
+            reply(handler) if callable(reply) else handler.answer(*reply)
+
+        url = serve(respond) + "/v1"
+        return al.WorldAfford(al.Settings(llm="scripted", llm_base_url=url, **settings)), requests
+
+    return start
+
+
+def test_two_prompts_make_a_plan_that_replays(scripted):
+    model, requests = scripted(says(OBJECTS), says(ACTIONS), (500, {}))
+    plan = model.plan("I am {k} tired.")
+    assert plan.needs == (("chair", "blanket"), ("chair", "pillows"))
+    assert list(map(str, plan.sub_actions)) == [
+        "sit_on chair (seat)",
+        "hold blanket",
+        "hold pillows",
+    ]
+    first, second = (request["messages"][-1]["content"] for request in requests)
+    assert first == "What are the 3 most common objects that can be used if I am {k} tired?"
+    assert "[chair, blanket, pillows]" in second and "sit on" in second
+    trace = al.studies.reasoning_trace(model.plan("I am {k} tired."))
+    assert len(requests) == 2 and trace["replayed"].all() and trace["prompt_tokens"].sum() == 22
+
+
+def hang(handler):
+    time.sleep(3)
+
+
+def trickle(handler):
+    handler.answer(200, b" ", length=999)
+    for _ in range(40):
+        time.sleep(0.1)
+        handler.wfile.write(b" ")
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause", "calls"),
+    [
+        ((401, {"error": {"message": "bad key"}}), "HTTP 401. Check .AFFORD_LLM_API_KEY", 1),
+        ((429, {}), "HTTP 429", 3),
+        ((500, {}), "HTTP 500", 3),
+        (hang, "No reply within 1 s", 1),
+        (trickle, "No reply within 1 s", 1),
+        (says(""), "empty", 1),
+        (says(None), "empty", 1),
+        (says("1. Cha", "length"), "cut off", 1),
+        (says("I am sorry, I cannot help with that."), "names no objects", 1),
+        ((200, {"hello": 1}), "not a chat completion", 1),
+        ((200, b"<html>"), "not a chat completion", 1),
+    ],
+)
+def test_a_failure_is_named_and_never_cached(scripted, monkeypatch, reply, cause, calls):
+    monkeypatch.setattr("afford_lib.reasoning.chat._RETRY_PAUSES", (0, 0))
+    model, requests = scripted(reply, llm_timeout=1 if callable(reply) else 30)
+    with pytest.raises(al.LLMError, match=cause):
+        model.plan("I am tired")
+    assert len(requests) == calls and not list(cache_folder().rglob("*.json"))
+
+
+def test_passing_faults_and_refused_parameters_are_overcome(scripted):
+    refusals = [
+        (400, {"error": {"message": "Use max_completion_tokens instead of max_tokens"}}),
+        (422, {"detail": "temperature does not support 0"}),
+    ]
+    model, requests = scripted((429, {}), *refusals, says(OBJECTS), says(ACTIONS))
+    assert model.plan("I am tired").objects[0] == "chair"
+    assert requests[3].keys() == {"model", "messages", "max_completion_tokens", "key"}
+
+
+def test_a_verb_outside_the_list(scripted):
+    model, _ = scripted(says(OBJECTS), says(ACTIONS), predicates=["hold"])
+    assert {step.action for step in model.plan("I am tired").sub_actions} == {"hold"}
+    with pytest.raises(al.LLMError, match="no verb from the predicate list"):
+        model.with_settings(predicates=["juggle"]).plan("I am tired")
+
+
+def test_keys_go_only_where_they_belong(scripted, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai-alone")
+    monkeypatch.setenv("AFFORD_LLM_API_KEY", "for-this" + "-server")
+    model, requests = scripted(
+        says(OBJECTS + " for-this-server"), (401, {"error": "for-this-server"})
+    )
+    with pytest.raises(al.LLMError) as caught:
+        model.plan("I am tired")
+    assert {request["key"] for request in requests} == {"Bearer for-this-server"}
+    (stored,) = cache_folder().rglob("*.json")
+    shown = "".join(traceback.format_exception(caught.value))
+    assert "for-this-server" not in stored.read_text() + shown
+
+
+def test_without_a_key_nothing_is_sent():
+    with pytest.raises(al.LLMError, match="OPENAI_API_KEY is not set"):
+        al.WorldAfford(al.Settings(llm="gpt-4")).plan("I am tired")
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (
+            "Sure! Here:\n1. **Knife**: sharp.\n   - Or a saw\n2. An apple slicer (handy)",
+            "knife|apple slicer",
+        ),
+        (
+            "The three most common objects are a knife, a peeler, and a can opener.",
+            "knife|peeler|can opener",
+        ),
+        ("Chair…, Hammock…, Blanket and Pillows…", "chair|hammock|blanket+pillows"),
+        ('```json\n{"objects": [{"name": "Cup", "why": "a tap"}, "mug"]}\n```', "cup|mug"),
+        ('["cup", "mug", "jug", "pot"]', "cup|mug|jug"),
+        ("<think>1. spoon</think>- Sofa or bed to rest on", "sofa|bed"),
+        ("1. Trash can 2. Bag", "trash can|bag"),
+    ],
+)
+def test_the_filter_keeps_only_names(reply, expected):
+    assert "|".join("+".join(option) for option in parse_objects(reply, 3)) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("1. **Knife**: hold, cut with", ["hold knife", "cut_with knife"]),
+        ("Hold the knife to cut the apple.", ["hold knife"]),
+        ("Use the knife to cut.", ["cut knife"]),
+        (
+            '[{"action": "cut_with", "object": "knife", "part": "blade"}]',
+            ["cut_with knife (blade)"],
+        ),
+        ('{"knife": "hold", "apple": "peel"}', ["hold knife", "peel apple"]),
+        ('{"knife": ["hold"], "apple": ["peel"]}', ["hold knife", "peel apple"]),
+        ("wash the apples…, pick up the knife…", ["wash apple", "pick_up knife"]),
+    ],
+)
+def test_sub_actions_from_json_or_prose(reply, expected):
+    assert list(map(str, parse_actions(reply, AGD20K_ACTIONS, ["knife", "apple"]))) == expected
+
+
+def test_committed_replies_name_their_model():
+    replies = [json.loads(path.read_text()) for path in (ROOT / "data/replies").glob("*.json")]
+    assert replies and all("SmolLM2" in reply["model"] for reply in replies)

@@ -1,0 +1,116 @@
+"""Our forward passes against the libraries' own."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from conftest import COFFEE
+from safetensors.torch import load_file
+
+import afford_lib as al
+from afford_lib.encoders import sam
+from afford_lib.encoders.clip import Clip
+from afford_lib.encoders.dino import Dino, broadcast_context
+from afford_lib.encoders.hardware import Hardware
+from afford_lib.encoders.weights import Weights
+from afford_lib.images import load_photo, resize_photo
+
+CPU = Hardware.choose("cpu", "fp32")
+PIXELS = resize_photo(load_photo(COFFEE).pixels, (224, 224))[None]
+
+
+def test_equation_4():
+    tokens = torch.tensor([[[0.0], [4.0]]])
+    assert broadcast_context(tokens, 0.75).flatten().tolist() == [0.5, 3.5]
+
+
+def assert_matches(folder, reference, mlp_outputs, beta):
+    for layer in mlp_outputs:
+        layer.register_forward_hook(
+            lambda _, __, x: beta * x + (1 - beta) * x.mean(1, keepdim=True)
+        )
+    with torch.no_grad():
+        expected = reference.eval()(CPU.batch(PIXELS)).last_hidden_state[:, 1:]
+    tokens = Dino(str(folder), CPU).encode(PIXELS, beta).tokens.flatten(1, 2)
+    torch.testing.assert_close(tokens[..., -384:], expected, atol=2e-3, rtol=1e-3)
+
+
+def mlp_outputs(network):
+    layers = [
+        m for m in network.modules() if isinstance(m, torch.nn.Linear) and m.in_features == 1536
+    ]
+    assert len(layers) == 12
+    return layers
+
+
+@pytest.mark.parametrize("beta", [1, 0.88])
+def test_dino_v1_on_its_real_architecture(tmp_path, beta):
+    config = transformers.ViTConfig(hidden_size=384, num_attention_heads=6, intermediate_size=1536)
+    reference = transformers.ViTModel(config, add_pooling_layer=False)
+    reference.save_pretrained(tmp_path)
+    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").unlink()
+    assert_matches(tmp_path, reference, mlp_outputs(reference), beta)
+
+
+@pytest.mark.real
+def test_dino_v2():
+    folder = Dino("facebook/dinov2-small", CPU).weights.path.parent
+    reference = transformers.AutoModel.from_pretrained(folder)
+    assert_matches(folder, reference, mlp_outputs(reference), 0.88)
+
+
+@pytest.mark.real
+def test_siglip_in_open_clip_matches_transformers(monkeypatch, tmp_path):
+    monkeypatch.setenv("AFFORD_CACHE", str(tmp_path))
+    clip = Clip(al.Settings().clip, CPU)
+    ours = clip.crops(list(PIXELS))[0], clip.texts(["A cup"])[0]
+    folder = Weights(clip.name, "clip").path.parent
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"), pad_token="<pad>"
+    )
+    tokens = tokenizer(
+        ["a cup"], padding="max_length", max_length=64, return_tensors="pt"
+    ).input_ids
+    with torch.no_grad():
+        theirs = transformers.AutoModel.from_pretrained(folder)(
+            tokens, CPU.batch(PIXELS, (0.5,), (0.5,))
+        )
+    assert ours[0] @ theirs.image_embeds[0].numpy() > 0.9995
+    assert ours[1] @ theirs.text_embeds[0].numpy() > 0.9995
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("index", [0, 2])
+def test_fused_sam_attention_matches_the_stock_block(index):
+    block = sam.Sam(al.Settings().sam, CPU).network.image_encoder.blocks[index]
+    side = 20 if block.window_size else 64
+    grid = torch.randn(1, side, side, 768, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        ours = grid + sam._attend(block.attn, block.norm1(grid), block.window_size)
+        torch.testing.assert_close(
+            ours + block.mlp(block.norm2(ours)), block(grid), atol=1e-3, rtol=1e-3
+        )
+
+
+def test_any_open_clip_model_from_a_file(tmp_path):
+    import open_clip
+
+    reference = open_clip.create_model("ViT-S-32-alt").eval()
+    torch.save(reference.state_dict(), tmp_path / "weights.pt")
+    clip = Clip(f"ViT-S-32-alt:{tmp_path / 'weights.pt'}", CPU)
+    with torch.no_grad():
+        batch = CPU.batch(PIXELS, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
+        expected = reference.encode_image(batch, normalize=True).numpy()
+    np.testing.assert_allclose(clip.crops(list(PIXELS)), expected, atol=1e-3)
+    assert clip.texts(["a cup"]).shape == expected.shape
+    with pytest.raises(al.ModelError, match="need SigLIP"):
+        clip.patches(load_photo(COFFEE))
+
+
+def test_a_model_that_cannot_be_had_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(al.ModelError, match="'nobody/sam'.*sam='FOLDER'"):
+        Weights("nobody/sam", "sam").load()
+    with pytest.raises(al.ModelError, match="lacks model.safetensors"):
+        Weights(str(tmp_path), "sam").load()

@@ -1,0 +1,144 @@
+"""The main job, on the real models."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import COFFEE, NASTY, SAMPLE
+from PIL import Image
+
+import afford_lib as al
+from afford_lib.checkpoints import SHIPPED
+from afford_lib.encoders.dino import Dino
+from afford_lib.encoders.sam import Sam
+
+pytestmark = pytest.mark.real
+
+
+def inside(peak, left, top, right, bottom):
+    return left <= peak[0] <= right and top <= peak[1] <= bottom
+
+
+@pytest.mark.parametrize(
+    ("instruction", "needs", "first_step"),
+    [
+        ("hold the knife", [["knife"]], "hold knife (handle)"),
+        ("cut with the knife", [["knife"]], "cut with knife (blade)"),
+        ("brandish the knife", [["knife"]], "brandish knife"),
+        ("I want to slice an apple", [["knife"], ["apple"]], "cut with knife (blade)"),
+        ("use the knife or the scissors", [["knife", "scissors"]], "cut with knife (blade)"),
+        ("cut this without a knife", [["scissors"]], "cut with scissors (blades)"),
+        ("press the trigger of the nail gun", [["nail gun"]], "press nail gun (trigger)"),
+        ("hold the mug by its rim", [["mug"]], "hold mug (rim)"),
+        ("play the theremin", [["theremin"]], "play theremin"),
+    ],
+)
+def test_local_plans(model, instruction, needs, first_step):
+    plan = model.plan(instruction)
+    assert [list(need) for need in plan.needs] == needs
+    assert str(plan.sub_actions[0]) == first_step
+
+
+def test_k_and_predicates_bind_the_local_reasoner(model):
+    plan = model.with_settings(k=2, predicates=["sit_on", "hold"]).plan("I am thirsty")
+    assert len(plan.objects) == 2 and {step.action for step in plan.sub_actions} == {"hold"}
+
+
+def test_an_unnamed_tool_is_found(model):
+    result = model.predict(COFFEE, "I want to stir my coffee")
+    assert result.found and result.heatmap.shape == result.foreground.shape == (400, 600)
+    assert (result.heatmap.dtype, result.heatmap.max()) == (
+        np.float32,
+        1,
+    ) and result.heatmap.min() >= 0
+    assert result.regions[0].object == "spoon" and inside(result.steps[0].peak, 315, 60, 430, 330)
+
+
+def test_actions_light_different_parts(model):
+    plan = al.Plan.parse("grip: cup: handle | drink from: cup: rim")
+    handle, rim = model.predict(COFFEE, "drink", plan=plan).steps
+    assert inside(handle.peak, 190, 225, 262, 310) and inside(rim.peak, 165, 10, 415, 200)
+
+
+def test_alternatives_and_unmet_needs(model):
+    plan = al.Plan.parse("ride: bicycle | hold: cup\nscoop: spoon\nopen: umbrella")
+    result = model.predict(COFFEE, "all of it", plan=plan)
+    assert [step.peak is not None for step in result.steps] == [False, True, True, False]
+    assert result.unmet == [("umbrella",)]
+
+
+@pytest.mark.parametrize("instruction", ["I want to sit down", "hold the hammer", "asdf qwer"])
+def test_nothing_serves(model, instruction):
+    result = model.predict(COFFEE, instruction)
+    assert not (result.found or result.heatmap.any() or result.foreground.any())
+
+
+def test_a_new_threshold_runs_neither_sam_nor_dino(model, monkeypatch):
+    first = model.predict(COFFEE, "I am thirsty")
+    for network, method in ((Sam, "decode"), (Sam, "_encode"), (Dino, "encode")):
+        monkeypatch.setattr(network, method, lambda *_: pytest.fail("a network ran"))
+    assert len(model.with_settings(threshold=0.01).predict(COFFEE, "I am thirsty").regions) >= len(
+        first.regions
+    )
+    assert not model.with_settings(threshold=1).predict(COFFEE, "I am thirsty").found
+    assert np.array_equal(model.predict(Image.open(COFFEE), "I am thirsty").heatmap, first.heatmap)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2000, 3)])
+def test_tiny_and_thin_photos(model, size):
+    result = model.with_settings(threshold=0).predict(
+        Image.open(COFFEE).resize(size), "hold the wood"
+    )
+    assert result.heatmap.shape == size[::-1] and np.isfinite(result.heatmap).all()
+    assert result.found == result.heatmap.any() and "img" in result._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [(" \n", "blank"), ("x" * 1001, "limit"), (None, "text")], ids=range(3)
+)
+def test_bad_instructions(model, text, cause):
+    with pytest.raises(al.InputError, match=cause):
+        model.predict(COFFEE, text)
+
+
+def test_text_stays_text_when_shown_and_saved(model, tmp_path):
+    result = model.predict(COFFEE, NASTY + r" $\frac$", plan=al.Plan([al.SubAction(NASTY, "cup")]))
+    assert "<script>" not in result._repr_html_()
+    al.plots.predictions([result]).savefig(tmp_path / "figure.png")
+    folder = result.save(tmp_path / "saved")
+    saved = json.loads((folder / "prediction.json").read_text())
+    assert (
+        saved["peaks"][0]["action"] == NASTY
+        and tuple(saved["peaks"][0]["peak"]) == result.steps[0].peak
+    )
+    assert np.array_equal(np.load(folder / "heatmap.npy"), result.heatmap)
+    with pytest.raises(FileExistsError):
+        result.save(folder)
+
+
+def test_labels_reach_the_model_only_when_asked(model):
+    (sample,) = al.load_dataset(SAMPLE / "scenes")[:1]
+    lying = al.Dataset(
+        "x", [al.Sample(sample.image, "I want to sit down", sample.mask, objects=("spoon",))]
+    )
+    assert not al.evaluate(model, lying)["found"][0]
+    assert al.evaluate(model, lying, given="mask")["iou"][0] > 0.7
+
+
+def test_it_works_offline_and_imports_lightly(model):
+    model.predict(COFFEE, "I am thirsty")
+    program = (
+        "import sys, afford_lib as al\n"
+        "model = al.WorldAfford()\n"
+        "assert not {'lightning', 'ipywidgets', 'openai', 'open_clip'} & set(sys.modules)\n"
+        f"assert model.predict({str(COFFEE)!r}, 'grip the cup, {os.getpid()} times').found"
+    )
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    assert subprocess.run([sys.executable, "-c", program], env=offline).returncode == 0
+
+
+def test_the_shipped_head_is_small(model):
+    assert SHIPPED.stat().st_size < 5e6 and len(model.localizer.info.photo_hashes) > 200

@@ -1,0 +1,150 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from conftest import COFFEE, SAMPLE, wait_for
+from PIL import Image
+
+import afford_lib as al
+from afford_lib.cache import cache_folder
+from afford_lib.checkpoints import load_checkpoint
+from afford_lib.localization.locate_head import LocateHead
+from afford_lib.training import part_select
+from afford_lib.training.recipes import make_recipe
+from afford_lib.training.weak import WeakModule
+
+WEAK = SAMPLE / "weak"
+pytestmark = pytest.mark.filterwarnings("ignore:The localizer was trained")
+
+
+@pytest.fixture
+def small(tiny_backbone, tmp_path):
+    sizes = {"side": 64, "epochs": 2, "batch_size": 4, "device": "cpu"}
+    return {"backbone": tiny_backbone, "results": str(tmp_path / "results"), **sizes}
+
+
+def weights(run):
+    state = load_checkpoint(run.folder / "weights.safetensors")[0]
+    return torch.cat([state[name].flatten().float() for name in sorted(state)])
+
+
+def test_the_head_has_the_papers_size_and_rates():
+    head = LocateHead(384, 36)
+    assert sum(p.numel() for p in head.parameters()) == pytest.approx(6.5e6, rel=0.01)
+    (optimizer,), _ = WeakModule(head, make_recipe("locate")).configure_optimizers()
+    rate = {id(p): group["lr"] for group in optimizer.param_groups for p in group["params"]}
+    some = (
+        head.egocentric[0].weight,
+        head.egocentric[0].bias,
+        head.mlp[1].weight,
+        head.classify.bias,
+    )
+    assert [rate[id(p)] for p in some] == pytest.approx([0.001, 0.002, 0.01, 0.02])
+
+
+def test_part_select_picks_the_part_on_the_salient_object():
+    hand, part, background = torch.eye(3) * 5
+    exo = torch.stack([hand, part, background, background]).expand(2, 3, 4, 3)
+    maps = torch.tensor([[1.0, 1, 1, 0], [0, 0, 0, 0]])[:, None].expand(2, 3, 4)
+    ego = torch.stack([part, background, background, background]).expand(2, 4, 3)
+    salient = torch.tensor([True, False, False, False]).expand(2, 4)
+    selection = part_select.select_part(exo, maps, ego, salient)
+    assert selection.valid.tolist() == [True, False] and torch.equal(selection.prototype[0], part)
+    on_part, off_part = torch.eye(4)[:2, None].expand(2, 2, 4)
+    assert part_select.prototype_loss(ego, on_part, selection) == 0
+    assert part_select.prototype_loss(ego, off_part, selection) == 0.5
+
+
+def test_concentration_is_the_spatial_variance():
+    two_peaks = torch.zeros(1, 1, 2, 2)
+    two_peaks[..., 0, :] = 1  # at x = -1 and 0
+    assert part_select.concentration_loss(two_peaks).item() == pytest.approx(0.25, abs=0.002)
+
+
+@pytest.mark.parametrize("features", ["live", "cached"])
+def test_training_learns_and_is_seeded(small, tmp_path, features):
+    small |= {"features": features, "epochs": 5}
+    run = al.train(WEAK, **small)
+    curves = run.table("curves")
+    assert curves["egocentric"].iloc[-1] < curves["egocentric"].iloc[0] and len(run.scores) == 3
+    assert torch.equal(
+        weights(run), weights(al.train(WEAK, **small | {"results": tmp_path / "again"}))
+    )
+    assert not torch.equal(weights(run), weights(al.train(WEAK, seed=1, **small)))
+
+
+def test_a_finished_run_is_kept_and_damaged_features_are_rebuilt(small, tmp_path):
+    small["features"] = "cached"
+    run = al.train(WEAK, **small)
+    written = (run.folder / "weights.safetensors").stat().st_mtime_ns
+    assert al.train(WEAK, **small) == run
+    assert (run.folder / "weights.safetensors").stat().st_mtime_ns == written
+    (shard,) = cache_folder().rglob("*.npy")
+    shard.write_bytes(shard.read_bytes()[:-999] + bytes(999))
+    assert torch.equal(
+        weights(run), weights(al.train(WEAK, **small | {"results": tmp_path / "again"}))
+    )
+
+
+def test_a_killed_run_resumes_to_the_same_weights(small, tmp_path, capsys):
+    small |= {"epochs": 30, "features": "cached", "decay_every": 20}
+    program = f"import afford_lib as al; al.train({str(WEAK)!r}, **{small!r})"
+    with subprocess.Popen([sys.executable, "-c", program]) as process:
+        (checkpoint,) = wait_for(lambda: list((tmp_path / "results").rglob("resume.ckpt")))
+        process.kill()
+    assert al.load_runs(tmp_path / "results").empty
+    with pytest.raises(al.InputError, match="not a finished run"):
+        al.WorldAfford(al.Settings(localizer=checkpoint.parent)).localize_action(COFFEE, "hold")
+    resumed = al.train(WEAK, **small)
+    assert "epoch 1/30" not in capsys.readouterr().out
+    assert resumed.table("curves")["epoch"].tolist() == list(range(1, 31))
+    unbroken = al.train(WEAK, **small | {"results": tmp_path / "again"})
+    assert torch.equal(weights(resumed), weights(unbroken))
+
+
+def test_ddp_in_two_processes(small, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    run = al.train(WEAK, devices=2, features="cached", **small | {"epochs": 5})
+    losses = run.table("curves")["egocentric"]
+    assert len(losses) == 5 and losses.iloc[-1] < losses.iloc[0]
+
+
+def test_a_resized_copy_of_a_training_photo_is_reported(small, tmp_path):
+    model = al.WorldAfford(al.Settings(localizer=al.train(WEAK, **small)))
+    split = shutil.copytree(WEAK / "Seen/valset", tmp_path / "valset")
+    path = split / "egocentric/hold/cup/cup.jpg"
+    Image.open(path).resize((140, 160)).save(path, quality=50)
+    for name in ("wear/helmet/helmet.jpg", "take_photo/camera/camera.jpg"):
+        Image.open(split / "egocentric" / name).rotate(180).save(split / "egocentric" / name)
+    with pytest.warns(UserWarning, match="1 of these 3"):
+        assert al.evaluate(model, split, given="action")["trained_on"].tolist() == [1, 0, 0]
+    with pytest.raises(al.InputError, match="knows hold, take_photo, wear, not 'juggle'"):
+        model.localize_action(COFFEE, "juggle")
+
+
+@pytest.mark.real
+def test_the_papers_pipeline_masks_and_aggregates(model, small):
+    substitutes = {"llm": None, "clip": model.settings.clip, "proposals": "grid", "max_masks": 3}
+    paper = model.with_settings(al.Settings.paper(al.train(WEAK, **small), **substitutes))
+    result = paper.predict(COFFEE, "x", plan=al.Plan.parse("hold: cup | wear: helmet | hold: jug"))
+    masked = result.photo.pixels * result.foreground[..., None]
+    summed = paper.localizer.maps(masked, result.plan.sub_actions[:2]).sum(axis=0)
+    assert not result.foreground.all() and np.allclose(result.coarse, summed)
+    assert {s.action for s in paper.plan("I am thirsty").sub_actions} == {"hold"}
+    with pytest.raises(al.ModelError, match="another backbone"):
+        paper.with_settings(backbone="facebook/dinov2-small").localize_action(COFFEE, "hold")
+
+
+@pytest.mark.real
+def test_fine_tuning_learns_new_labels_and_remembers_its_photos(model, tmp_path):
+    helmet = al.load_dataset(SAMPLE / "scenes")[5:6]
+    run = al.train(helmet, epochs=12, batch_size=2, validation_share=0, results=tmp_path)
+    tuned = model.with_settings(localizer=run)
+    before, after = (al.evaluate(m, helmet, given="mask").iloc[0] for m in (model, tuned))
+    assert after["kld"] < before["kld"] and (before["trained_on"], after["trained_on"]) == (0, 1)
+    assert set(model.localizer.info.photo_hashes) < set(tuned.localizer.info.photo_hashes)
+    assert json.loads((run.folder / "run.json").read_text())["settings"]["start_from"] == "shipped"
