@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 
 from afford_lib import cache
-from afford_lib.checkpoints import RUN_FILE
+from afford_lib.checkpoints import RUN_FILE, WEIGHTS_FILE
 from afford_lib.errors import InputError
 from afford_lib.files import StrPath, read_versioned, slug, write_json
 from afford_lib.privacy import redact
@@ -58,13 +58,20 @@ def is_finished(folder: Path) -> bool:
     return (folder / RUN_FILE).is_file()
 
 
-def folder_for(
-    results: StrPath, name: str, identity: dict[str, Any], needs: str = RUN_FILE
-) -> Path:
-    """The same work always gets the same folder, unless a finished one there lacks `needs`."""
-    first = Path(results).expanduser() / f"{slug(name)}-{cache.digest(redact(identity))[:8]}"
+def folder_for(results: StrPath, name: str, identity: dict[str, Any]) -> Path:
+    """The same work always gets the same folder."""
+    key = cache.digest(redact(identity))[:8]
+    return usable_folder(Path(results).expanduser() / f"{slug(name)}-{key}")
+
+
+def usable_folder(first: Path) -> Path:
+    """`first`, or a numbered sibling if it is a training run that came without its weights."""
     folder, copy = first, 1
-    while is_finished(folder) and not (folder / needs).is_file():
+    while (
+        is_finished(folder)
+        and Run(folder).record["kind"] == "training"
+        and not (folder / WEIGHTS_FILE).is_file()
+    ):
         copy += 1
         folder = first.with_name(f"{first.name}-{copy}")
     return folder

@@ -13,7 +13,7 @@ ACTION_PROMPT = (
     "to help me if {instruction}?"
 )
 DIRECT_PROMPT = (
-    "What should I do, and with which object, if {instruction}? Use verbs from {predicates}."
+    "Using only the skills {predicates}, what are the {k} steps to take if {instruction}?"
 )
 SYSTEM_PROMPT = (
     "Answer with a short numbered list, best first, and no explanations. Put things that are "

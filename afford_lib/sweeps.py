@@ -87,7 +87,7 @@ def _points(notebook: Path, grid: Mapping[str, Any], results: Path) -> list[_Poi
         parameters = dict(zip(axes, values, strict=True))
         # The name leaves out what varies, so that widening a grid finds the earlier runs.
         name = digest(code, redact(parameters), _contents(parameters))[:10]
-        folder = results.absolute() / slug(notebook.stem) / name
+        folder = runs.usable_folder(results.absolute() / slug(notebook.stem) / name)
         points[name] = _Point(
             notebook, parameters, folder, project_root(), FOLDER_PARAMETER in known
         )

@@ -70,7 +70,7 @@ def train(
         "models": models,
         "dataset": described,
     }
-    path = Path(folder) if folder else runs.folder_for(results, preset, identity, WEIGHTS_FILE)
+    path = Path(folder) if folder else runs.folder_for(results, preset, identity)
     with runs.claim(path, identity):
         if runs.is_finished(path):
             return runs.Run(path)
