@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from afford_lib.datasets import agd20k, find_data
+from afford_lib import overlay
+from afford_lib.datasets import agd20k, find_data, load_dataset
 from afford_lib.encoders.clip import Clip
 from afford_lib.encoders.hardware import Hardware
 from afford_lib.encoders.sam import Sam
@@ -23,7 +24,7 @@ from afford_lib.files import file_digest
 from afford_lib.grounding import propose, score
 from afford_lib.images import list_photos, load_image, load_photo
 from afford_lib.pipeline import WorldAfford
-from afford_lib.settings import Settings
+from afford_lib.settings import AGD20K_ACTIONS, Settings
 from afford_lib.timing import stage, stopwatch
 
 _WISHES = (
@@ -57,6 +58,13 @@ def epoch(data: str, count: int | None, changes: dict[str, Any]) -> pd.DataFrame
     rows = [_in_process(_time_epoch, data, count, changes, kind) for kind in ("live", "cached")]
     table = pd.DataFrame(rows).set_index("case")
     return table.assign(**{"times faster": table.loc["live", "seconds"] / table["seconds"]})
+
+
+def scale(data: str, count: int | None, changes: dict[str, Any]) -> pd.DataFrame:
+    """Indexing time and training memory on AGD20K-shaped trees of one repeated, tiny photo."""
+    sizes = (1000, count or 30_000)
+    rows = [_in_process(_index_and_train, _photos(data, 1)[0], size, changes) for size in sizes]
+    return pd.DataFrame(rows).set_index("case")
 
 
 def _photos(data: str, count: int) -> list[Path]:
@@ -178,3 +186,32 @@ def _time_epoch(data: str, count: int | None, changes: dict[str, Any], features:
         fitting.fit(agd20k.read_trainset(setting), recipe, Path(folder))
         seconds = pd.read_csv(Path(folder) / "curves.csv")["seconds"].iloc[-1]  # the first warms up
     return {"case": features, "seconds": seconds, "peak GB": row["peak GB"]}
+
+
+def _index_and_train(photo: Path, files: int, changes: dict[str, Any]) -> Row:
+    from afford_lib.training import fitting, recipes
+
+    content = overlay.encode(overlay.shrink(load_photo(photo).pixels, 32))
+    shares = {
+        "trainset/exocentric": 0.68,
+        "trainset/egocentric": 0.2,
+        "testset/egocentric": 0.06,
+        "testset/GT": 0.06,
+    }
+    fixed = {"features": "cached", "epochs": 1, "samples_per_epoch": 32}
+    with tempfile.TemporaryDirectory() as scratch, _empty_cache():
+        root = Path(scratch)
+        for view, share in shares.items():
+            for number in range(round(files * share)):
+                folder = root / view / AGD20K_ACTIONS[number % len(AGD20K_ACTIONS)] / "thing"
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / f"{number}.jpg").write_bytes(content)
+        with _measured("") as indexing:
+            photos, _ = agd20k.read_trainset(root), load_dataset(root)
+        with _measured("") as training:
+            fitting.fit(photos, recipes.make_recipe("worldafford", **changes | fixed), root)
+    return {
+        "case": f"{files} files",
+        "seconds to index": indexing["seconds"],
+        "training peak GB": training["peak GB"],
+    }

@@ -91,8 +91,8 @@ def _report(options: argparse.Namespace) -> None:
 def _benchmark(options: argparse.Namespace) -> None:
     from afford_lib import benchmark
 
-    measure = {"speed": benchmark.speed, "memory": benchmark.memory, "epoch": benchmark.epoch}
-    table = measure[options.what](options.data, options.count, parse_values(options.values))
+    measure = getattr(benchmark, options.what)
+    table = measure(options.data, options.count, parse_values(options.values))
     print(table.round(3).to_string())
     if options.out:
         al.export_table(table, options.out)
@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--out", help="a folder for the overlay, the map and the JSON")
 
     command = add(_evaluate, "score a dataset and save the run", "dataset", values="settings")
-    command.add_argument("--given", default="instruction", help="action, plan, selection or mask")
+    command.add_argument("--given", help="instruction, action, plan, selection or mask")
     command.add_argument("--maps", help="score this folder of maps instead of a model")
     command.add_argument("--wording", type=int, help="use InstructPart's n-th wording, from 0")
     command.add_argument("--name", help="of the run")
@@ -135,11 +135,11 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--out")
 
     command = add(_benchmark, "measure speed or memory")
-    command.add_argument("what", choices=["speed", "memory", "epoch"])
+    command.add_argument("what", choices=["speed", "memory", "epoch", "scale"])
     command.add_argument("data", help="a folder of photos; for epoch, one with trainset/")
     command.add_argument(
         "values", nargs="*", metavar="name=value", help="settings, or the recipe's"
     )
-    command.add_argument("--count", type=int, help="photos; for epoch, samples")
+    command.add_argument("--count", type=int, help="photos; for epoch, samples; for scale, files")
     command.add_argument("--out", help="export the table under this name")
     return parser

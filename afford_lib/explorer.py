@@ -10,7 +10,7 @@ import numpy as np
 from afford_lib import overlay
 from afford_lib.cache import cache_folder
 from afford_lib.errors import InputError
-from afford_lib.files import StrPath, content_digest, data_folder, slug, write_atomic
+from afford_lib.files import StrPath, content_digest, project_root, slug, write_atomic
 from afford_lib.images import PHOTO_SUFFIXES, Photo, list_photos, load_photo
 from afford_lib.markup import to_html
 from afford_lib.pipeline import WorldAfford
@@ -19,6 +19,7 @@ from afford_lib.privacy import redact
 from afford_lib.records import Plan
 from afford_lib.timing import stopwatch
 
+_SAMPLE_PHOTOS = "data/sample/scenes/images"
 _SIDE = 560
 _CHOSEN, _REJECTED = (80, 255, 120), (190, 190, 190)
 _LISTED = 5  # regions of each kind
@@ -28,7 +29,7 @@ def explore(model: WorldAfford, folder: StrPath | None = None) -> "Explorer":
     """The panel, offering the photos in `folder`: by default the sample ones, if they are here."""
     if folder is not None and not Path(folder).expanduser().is_dir():
         raise InputError(f"There is no folder {folder}.")
-    return Explorer(model, Path(folder or data_folder() / "sample/scenes/images").expanduser())
+    return Explorer(model, Path(folder or project_root() / _SAMPLE_PHOTOS).expanduser())
 
 
 class Explorer(widgets.VBox):
@@ -171,11 +172,8 @@ class Explorer(widgets.VBox):
                 result.overlay(None if self.step.value < 0 else self.step.value, _SIDE)
             )
             if self.outlines.value:
-                chosen, rejected = result.regions, result.rejected[:_LISTED]
-                colours = [_CHOSEN] * len(chosen) + [_REJECTED] * len(rejected)
-                pixels = overlay.with_outlines(
-                    pixels, [r.coarse_mask for r in chosen + rejected], colours
-                )
+                masks = [result.coarse_foreground, *(r.coarse_mask for r in result.rejected[:3])]
+                pixels = overlay.with_outlines(pixels, masks, [_CHOSEN] + [_REJECTED] * 3)
         self.picture.value = overlay.encode(pixels)
 
 

@@ -46,11 +46,13 @@ def hit(prediction: np.ndarray, truth: np.ndarray) -> float:
 
 def overlap(foreground: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """Pixel IoU, precision and recall of two boolean masks; 0 where nothing is predicted."""
-    both, predicted, wanted = (np.count_nonzero(m) for m in (foreground & truth, foreground, truth))
+    both, predicted, wanted = (
+        int(np.count_nonzero(m)) for m in (foreground & truth, foreground, truth)
+    )
     return {
-        "iou": float(both / max(predicted + wanted - both, 1)),
-        "precision": float(both / max(predicted, 1)),
-        "recall": float(both / max(wanted, 1)),
+        "iou": both / max(predicted + wanted - both, 1),
+        "precision": both / max(predicted, 1),
+        "recall": both / max(wanted, 1),
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from afford_lib.images import fit, resize_map, resize_mask, resize_photo
+from afford_lib.images import fit, resize_map, resize_photo
 
 COLOURS = ((0, 200, 255), (255, 90, 200), (120, 255, 80), (255, 200, 0), (170, 130, 255))
 
@@ -33,7 +33,9 @@ def with_outlines(
     """Outline each mask, the first on top. `colours` repeat if there are too few."""
     drawn = pixels.copy()
     for index in reversed(range(len(masks))):
-        mask = resize_mask(masks[index], pixels.shape)
+        # SAM's masks are speckled at their own size, and each speck would get an outline.
+        smooth = ndimage.gaussian_filter(masks[index].astype(np.float32), 1)
+        mask = resize_map(smooth, pixels.shape) > 0.45
         drawn[mask & ~ndimage.binary_erosion(mask, iterations=2)] = colours[index % len(colours)]
     return drawn
 

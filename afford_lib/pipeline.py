@@ -99,6 +99,7 @@ class WorldAfford:
         present = set(plan.objects)
         if settings.use_objects and settings.localizer_input != "entire":
             present = {region.object for region in chosen}
+        maps: dict[SubAction, np.ndarray]
         with stage("localizer"):
             if not chosen and settings.localizer_input != "entire":
                 maps, total = {}, None

@@ -75,13 +75,7 @@ def predictions(results: Sequence[Prediction], columns: int = 4) -> Figure:
     return pictures(list(zip(titles, maps, strict=True)), columns)
 
 
-def cases(
-    model: WorldAfford,
-    dataset: Dataset,
-    scores: pd.DataFrame,
-    count: int = 4,
-    given: str = "instruction",
-) -> Figure:
+def cases(model: WorldAfford, dataset: Dataset, scores: pd.DataFrame, count: int = 4) -> Figure:
     """The best and the worst samples by KLD, with the truth outlined in white."""
     samples = {sample_key(sample): sample for sample in dataset}
     ranked = scores.dropna(subset="kld").sort_values("kld")
@@ -90,7 +84,7 @@ def cases(
     for word, rows in (("best", ranked.head(count)), ("worst", ranked.tail(count)[::-1])):
         for row in rows.itertuples():
             sample = samples[row.sample]
-            if given == "action":
+            if scores.attrs.get("dataset", {}).get("given") == "action":
                 heat = model.localize_action(sample.image, str(sample.action))
             else:
                 heat = model.predict(sample.image, sample.instruction).heatmap

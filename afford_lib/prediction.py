@@ -75,9 +75,12 @@ class Prediction:
     @cached_property
     def foreground(self) -> np.ndarray:
         """bool (H, W): the paper's full-view mask. Without grounding it is the whole photo."""
-        if not self.regions:
-            return np.full(self.photo.shape, self.found)
-        return resize_mask(np.any([r.coarse_mask for r in self.regions], axis=0), self.photo.shape)
+        return resize_mask(self.coarse_foreground, self.photo.shape)
+
+    @property
+    def coarse_foreground(self) -> np.ndarray:
+        masks = [region.coarse_mask for region in self.regions] or [np.full((1, 1), self.found)]
+        return np.asarray(np.any(masks, axis=0))
 
     def overlay(self, step: int | None = None, side: int = 1024) -> Image.Image:
         """The map, or that of `steps[step]`, over the photo at up to `side` pixels."""

@@ -119,6 +119,11 @@ class Settings(BaseModel):
         for name in ("object_prompt", "action_prompt", "direct_prompt"):
             if "{instruction}" not in getattr(self, name):
                 raise ValueError(f"{name} must contain {{instruction}}")
-        if not self.use_objects and self.proposals == "guided":
-            raise ValueError("use_objects=False needs proposals='grid' or 'automatic'")
+        if not self.use_objects and (
+            self.proposals == "guided" or self.localizer_input == "objects"
+        ):
+            raise ValueError(
+                "use_objects=False needs other proposals than 'guided', and another "
+                "localizer_input than 'objects', as in Settings.paper"
+            )
         return self

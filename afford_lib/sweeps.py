@@ -1,5 +1,6 @@
 """Running a notebook over a grid of parameters, in local processes or on Slurm."""
 
+import functools
 import itertools
 import math
 import os
@@ -82,11 +83,16 @@ def _points(notebook: Path, grid: Mapping[str, Any], results: Path) -> list[_Poi
     if not 0 < math.prod(map(len, axes.values())) <= MAX_POINTS:
         raise InputError(f"A grid needs a value for each name, and at most {MAX_POINTS} points.")
     code = [cell.source for cell in read_notebook(notebook).cells if cell.cell_type == "code"]
-    points = {}
+    points, listing = {}, functools.cache(_listing)
     for values in itertools.product(*axes.values()):
         parameters = dict(zip(axes, values, strict=True))
         # The name leaves out what varies, so that widening a grid finds the earlier runs.
-        name = digest(code, redact(parameters), _contents(parameters))[:10]
+        data = [
+            listing(v)
+            for n, v in sorted(parameters.items())
+            if "dataset" in n and isinstance(v, str)
+        ]
+        name = digest(code, redact(parameters), data)[:10]
         folder = runs.usable_folder(results.absolute() / slug(notebook.stem) / name)
         points[name] = _Point(
             notebook, parameters, folder, project_root(), FOLDER_PARAMETER in known
@@ -94,22 +100,17 @@ def _points(notebook: Path, grid: Mapping[str, Any], results: Path) -> list[_Poi
     return list(points.values())
 
 
-def _contents(parameters: dict[str, Any]) -> list[str]:
-    """What the data that parameters name holds now, so that changed data is not skipped."""
-    found = []
-    for name, value in sorted(parameters.items()):
-        if "dataset" in name and isinstance(value, str):
-            for base in (project_root(), data_folder()):
-                path = base / Path(value).expanduser()
-                if path.exists():
-                    folder = path if path.is_dir() else path.parent
-                    files = (p for p in folder.rglob("*") if p.is_file())
-                    sizes = [(p.relative_to(folder), p.stat().st_size) for p in files]
-                    found.append(
-                        digest(sorted((p.as_posix(), n) for p, n in sizes if not is_stray(p)))
-                    )
-                    break
-    return found
+def _listing(dataset: str) -> str:
+    """A hash of the dataset's file names and sizes, so that changed data is not skipped."""
+    bases = (project_root(), data_folder(), project_root() / "data")
+    for path in (base / Path(dataset).expanduser() for base in bases):
+        if path.exists():
+            folder = path if path.is_dir() else path.parent
+            sizes = [
+                (p.relative_to(folder), p.stat().st_size) for p in folder.rglob("*") if p.is_file()
+            ]
+            return digest(sorted((p.as_posix(), size) for p, size in sizes if not is_stray(p)))
+    return ""
 
 
 def _run(point: _Point) -> tuple[Path, str | None]:

@@ -68,3 +68,17 @@ def test_a_sam_region_as_a_start(folder, model):
     panel.click([(365 / 600, 285 / 400)])
     (entry,) = annotations.read_annotations(folder).photos["café 1.JPG"]
     assert len(entry.objects[0].points) > 30 and al.load_dataset(folder)[0].truth()[285, 365] > 0.8
+
+
+def test_a_manifest_edited_in_a_spreadsheet_is_not_lost(folder):
+    panel = al.annotate(folder)
+    panel.instruction.value = "drink"
+    panel.click([(0.5, 0.5)])
+    manifest = folder / "samples.csv"
+    manifest.write_bytes(manifest.read_bytes().replace(b"drink", b"sip"))
+    panel.click([(0.1, 0.1)])
+    assert "would be lost" in panel.status.value
+    manifest.rename(folder / "mine.csv")
+    panel.click([(0.1, 0.1)])
+    (sample,) = al.load_dataset(folder / "mine.csv")
+    assert (sample.instruction, sample.truth()[40, 60]) == ("sip", 0)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from conftest import NASTY
+from conftest import NASTY, SAMPLE
 from PIL import Image
 
 import afford_lib as al
@@ -59,3 +59,9 @@ def test_a_saved_run_gives_its_scores_back(scenes, tmp_path):
     assert al.compare(run.scores, scores)["mean"].abs().max() < 1e-4
     assert run.record["dataset"]["fingerprint"] == al.load_dataset(scenes).fingerprint
     assert al.save_run(al.evaluate(al.uniform, scenes), NASTY, tmp_path / "results") != run
+
+
+def test_agd20k_is_evaluated_by_action_label():
+    asked = []
+    al.evaluate(lambda _, text: asked.append(text) or np.eye(4), SAMPLE / "weak")
+    assert asked == ["hold", "take_photo", "wear"]

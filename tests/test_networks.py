@@ -114,3 +114,22 @@ def test_a_model_that_cannot_be_had_is_named(monkeypatch, tmp_path):
         Weights("nobody/sam", "sam").load()
     with pytest.raises(al.ModelError, match="lacks model.safetensors"):
         Weights(str(tmp_path), "sam").load()
+
+
+@pytest.mark.real
+def test_bf16_agrees_with_fp32(monkeypatch, tmp_path):
+    monkeypatch.setenv("AFFORD_CACHE", str(tmp_path))
+    photo, settings, outputs = load_photo(COFFEE), al.Settings(), []
+    for hardware in (CPU, Hardware.choose("cpu", "bf16")):
+        segmenter, clip = sam.Sam(settings.sam, hardware), Clip(settings.clip, hardware)
+        embedding = segmenter.embed(photo, 96)
+        outputs.append(
+            [
+                segmenter.decode(embedding, np.array([[0.5, 0.4]]))[0],
+                clip.finish_pooling(clip._view(photo.pixels, (64, 64))),
+                clip.texts(["a cup"]),
+                Dino("facebook/dinov2-small", hardware).cached(PIXELS[0, :56, :56], 0.88, "tokens"),
+            ]
+        )
+    for exact, rounded in zip(*outputs, strict=True):
+        assert 0.98 < np.corrcoef(exact.ravel(), rounded.ravel())[0, 1] < 1

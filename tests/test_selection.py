@@ -42,8 +42,14 @@ def test_a_target_shows_only_beside_its_tool():
 
 
 def test_without_objects_the_n_most_similar_are_kept():
-    settings = {"use_objects": False, "proposals": "grid", "masks_without_objects": 2}
-    found = choose([[0.1], [0.3], [0.2]], al.Plan(()), Classes.of_instruction("x"), **settings)
+    settings = {"use_objects": False, "proposals": "grid", "localizer_input": "masked"}
+    found = choose(
+        [[0.1], [0.3], [0.2]],
+        al.Plan(()),
+        Classes.of_instruction("x"),
+        masks_without_objects=2,
+        **settings,
+    )
     assert [left for *_, left in found] == [10, 20]
 
 

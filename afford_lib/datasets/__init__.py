@@ -12,8 +12,8 @@ __all__ = ["Dataset", "Sample", "find_data", "load_dataset"]
 
 
 def find_data(path: StrPath) -> Path:
-    """`path` itself or, if there is none, the same below $AFFORD_DATA."""
-    for candidate in (Path(path).expanduser(), data_folder() / path):
+    """`path` itself or, if there is none, the same below $AFFORD_DATA or data/."""
+    for candidate in (Path(path).expanduser(), data_folder() / path, Path("data") / path):
         if candidate.exists():
             return candidate
     raise InputError(f"There is no dataset at {path}, nor at {data_folder() / path}.")

@@ -49,6 +49,7 @@ def read_split(folder: Path) -> list[Sample]:
             mask=maps[(action, name), path.stem],
             action=action,
             objects=(name.replace("_", " "),),
+            by_action=True,
             origin=str(path.relative_to(folder.parent)),
         )
         for (action, name), paths in _by_pairing(folder / "egocentric").items()

@@ -9,11 +9,11 @@ import filelock
 from pydantic import BaseModel, ValidationError
 
 from afford_lib.cache import digest
-from afford_lib.datasets.manifest import MANIFEST, read_table, write_manifest
+from afford_lib.datasets.manifest import MANIFEST, manifest_bytes
 from afford_lib.datasets.points import Point, map_png, objects_map
 from afford_lib.datasets.samples import photo_facts
 from afford_lib.errors import InputError
-from afford_lib.files import read_versioned, slug, write_atomic
+from afford_lib.files import content_digest, file_digest, read_versioned, slug, write_atomic
 from afford_lib.images import list_photos
 
 FORMAT_VERSION = 1
@@ -52,6 +52,7 @@ class Annotations(BaseModel):
     format_version: int = FORMAT_VERSION
     photos: dict[str, list[Entry]] = {}  # by path inside the folder
     last_photo: str | None = None
+    manifests: list[str] = []  # hashes of the last two that were written from these points
 
 
 def photos_in(folder: Path) -> list[str]:
@@ -75,47 +76,46 @@ def editing(folder: Path) -> Iterator[Annotations]:
     next edit or opening repairs whatever a kill left behind.
     """
     with filelock.FileLock(folder / ".lock"):
-        _refuse_foreign_manifest(folder)
-        annotations = read_annotations(folder)
-        yield annotations
-        write_atomic(folder / POINTS_FILE, annotations.model_dump_json())
-        _export(folder, annotations)
-
-
-def _refuse_foreign_manifest(folder: Path) -> None:
-    if (folder / MANIFEST).exists():
-        masks = [row.get("mask", "") for _, row in read_table(folder / MANIFEST, ("image",))]
-        is_ours = all(mask.startswith(MAPS_FOLDER) for mask in masks)
-        if not is_ours or not (folder / POINTS_FILE).exists():
+        annotations, on_disk = read_annotations(folder), _manifest_digest(folder)
+        if on_disk and on_disk not in annotations.manifests:
             raise InputError(
-                f"{folder / MANIFEST} has rows that annotate did not write, and they would be "
-                "lost. Rename it first."
+                f"{folder / MANIFEST} holds work that annotate did not write, and it would be "
+                "lost. Rename it first; load_dataset opens it under any name."
             )
+        yield annotations
+        samples = list(_samples(folder, annotations))
+        text = manifest_bytes(row for row, _ in samples)
+        annotations.manifests = [on_disk, content_digest(text)]
+        write_atomic(folder / POINTS_FILE, annotations.model_dump_json())
+        for row, points in samples:
+            if not (folder / row["mask"]).exists():
+                shape = photo_facts(folder / row["image"])[0]
+                write_atomic(folder / row["mask"], map_png(objects_map(points, shape), shape))
+        write_atomic(folder / MANIFEST, text)
+        _remove_unused_maps(folder)
 
 
-def _export(folder: Path, annotations: Annotations) -> None:
-    rows = []
+def _manifest_digest(folder: Path) -> str:
+    return file_digest(folder / MANIFEST) if (folder / MANIFEST).exists() else ""
+
+
+def _samples(folder: Path, annotations: Annotations) -> Iterator[tuple[dict, list[list[Point]]]]:
+    """Each complete entry's manifest row, and its objects' points."""
     for photo, entries in sorted(annotations.photos.items()):
         for entry in entries:
-            if not entry.is_complete or not (folder / photo).is_file():
-                continue
-            points = [item.points for item in entry.marked]
-            # Named by its points, so the manifest never leads to a map of other ones.
-            mask = f"{MAPS_FOLDER}/{slug(Path(photo).stem)}-{digest(photo, points)[:12]}.png"
-            if not (folder / mask).exists():
-                shape = photo_facts(folder / photo)[0]
-                write_atomic(folder / mask, map_png(objects_map(points, shape), shape))
-            names = ";".join(
-                dict.fromkeys(i.name.replace(";", ",") for i in entry.marked if i.name)
-            )
-            rows.append(
-                {"image": photo, "instruction": entry.instruction, "mask": mask, "objects": names}
-            )
-    write_manifest(folder / MANIFEST, rows)
-    for stale in set((folder / MAPS_FOLDER).glob("*.png")) - {folder / row["mask"] for row in rows}:
-        if _is_ours(stale):
-            stale.unlink()
+            if entry.is_complete and (folder / photo).is_file():
+                points = [item.points for item in entry.marked]
+                # Named by its points, so the manifest never leads to a map of other ones.
+                mask = f"{MAPS_FOLDER}/{slug(Path(photo).stem)}-{digest(photo, points)[:12]}.png"
+                names = dict.fromkeys(i.name.replace(";", ",") for i in entry.marked if i.name)
+                row = {"image": photo, "instruction": entry.instruction, "mask": mask}
+                yield row | {"objects": ";".join(names)}, points
 
 
-def _is_ours(path: Path) -> bool:
-    return re.fullmatch(r".+-[0-9a-f]{12}", path.stem) is not None
+def _remove_unused_maps(folder: Path) -> None:
+    """A map stays as long as any CSV here names it, the user's own copies included."""
+    named = b"".join(path.read_bytes() for path in folder.glob("*.csv"))
+    in_use = set(re.findall(rb"-([0-9a-f]{12})\.png", named))
+    for path in (folder / MAPS_FOLDER).glob("*.png"):
+        if (match := re.search(r"-([0-9a-f]{12})$", path.stem)) and match[1].encode() not in in_use:
+            path.unlink()

@@ -26,7 +26,7 @@ def convert_llmaff(
         raise InputError(f"{out / MANIFEST} exists already; choose another folder.")
     photo_index = _index(photos)
     map_index = _index(Path(maps).expanduser()) if maps else None
-    rows = []
+    rows: list[dict[str, str]] = []
     for origin, row in read_table(Path(instructions).expanduser(), ("image", "instruction")):
         try:
             photo = locate(photos, row["image"])

@@ -33,11 +33,15 @@ def read_manifest(path: Path) -> list[Sample]:
 
 
 def write_manifest(path: Path, rows: Iterable[Mapping[str, str]]) -> Path:
+    return write_atomic(path, manifest_bytes(rows))
+
+
+def manifest_bytes(rows: Iterable[Mapping[str, str]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(COLUMNS)
     writer.writerows([to_cell(row.get(column, "")) for column in COLUMNS] for row in rows)
-    return write_atomic(path, text.getvalue().encode("utf-8-sig"))  # the mark is for Excel
+    return text.getvalue().encode("utf-8-sig")  # the mark is for Excel
 
 
 def read_table(path: Path, required: tuple[str, ...]) -> list[tuple[str, dict[str, str]]]:

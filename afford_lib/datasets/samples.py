@@ -26,6 +26,7 @@ class Sample:
     objects: tuple[str, ...] = ()
     part: str | None = None
     wordings: tuple[str, ...] = ()  # every wording that the dataset has, if several
+    by_action: bool = False  # its dataset's protocol gives a model the action label alone
     origin: str = ""  # file and row, for messages
 
     def truth(self) -> np.ndarray:

@@ -76,7 +76,8 @@ class Dino:
         """`pixels` is uint8 (batch, h, w, 3), with sides that are multiples of the patch."""
         with self.hardware.autocast():
             tokens, grid = self._embed(self.hardware.batch(pixels))
-            outputs, entropies = [], []
+            outputs: list[Tensor] = []
+            entropies = []
             for index in range(self.config["num_hidden_layers"]):
                 tokens, q, k = self._block(tokens, f"encoder.layer.{index}.", beta)
                 outputs = [*outputs[1 - MIXED_LAYERS :], tokens]

@@ -34,7 +34,7 @@ def evaluate(
     model: Method,
     dataset: Dataset | StrPath,
     *,
-    given: Given = "instruction",
+    given: Given | None = None,
     name: str | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -42,9 +42,11 @@ def evaluate(
 
     `model` may also be a function of a PIL photo and an instruction that returns a map, or a
     folder of maps named like the masks. A function resumes only under a `name`, which you must
-    change when the function changes. `given` says what of the labels reaches the model.
+    change when the function changes. `given` says what of the labels reaches the model:
+    by default the instruction, and for AGD20K the action label.
     """
     dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+    given = given or ("action" if all(s.by_action for s in dataset) else "instruction")
     _check(dataset, given, model)
     dataset.check()
     answer, identity = _prepare(model, dataset, given, name)

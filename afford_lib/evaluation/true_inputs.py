@@ -45,7 +45,8 @@ def _best_union(regions: list[Region], truth: np.ndarray) -> list[Region]:
     if not regions:
         return []
     truth = resize_mask(truth, regions[0].coarse_mask.shape)
-    union, best, chosen = np.zeros_like(truth), 0.0, []
+    chosen: list[Region] = []
+    union, best = np.zeros_like(truth), 0.0
     while True:
         trials = [union | region.coarse_mask for region in regions]
         overlaps = [np.count_nonzero(t & truth) / np.count_nonzero(t | truth) for t in trials]

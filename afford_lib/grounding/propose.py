@@ -1,5 +1,7 @@
 """Step 1: masks from SAM. Each function returns bool (masks, h, w) over the whole photo."""
 
+import copy
+
 import numpy as np
 from scipy import ndimage
 
@@ -61,14 +63,16 @@ def automatic(sam: Sam, photo: Photo) -> np.ndarray:
     from segment_anything import SamAutomaticMaskGenerator
 
     shape = fit(photo.pixels.shape, 256)
-    found = SamAutomaticMaskGenerator(sam.network).generate(photo.pixels)
+    # The generator makes float64 tensors, which MPS lacks.
+    network = copy.deepcopy(sam.network).cpu() if sam.hardware.device.type == "mps" else sam.network
+    found = SamAutomaticMaskGenerator(network).generate(photo.pixels)
     masks = [resize_mask(record["segmentation"], shape) for record in found]
     return np.array([mask for mask in masks if mask.any()], dtype=bool).reshape(-1, *shape)
 
 
 def _take_peaks(evidence: np.ndarray) -> np.ndarray:
     """The next points as x and y from 0 to 1, damping `evidence` around each."""
-    points = []
+    points: list[tuple[float, float]] = []
     while len(points) < _POINTS_A_ROUND and evidence.max() >= _LEAST_EVIDENCE:
         y, x = map(int, np.unravel_index(evidence.argmax(), evidence.shape))
         points.append(((x + 0.5) / evidence.shape[1], (y + 0.5) / evidence.shape[0]))
@@ -86,11 +90,11 @@ def _without_strays(mask: np.ndarray, support: np.ndarray) -> np.ndarray:
 
 
 def _stability(logits: np.ndarray) -> float:
-    return np.count_nonzero(logits > 1) / max(np.count_nonzero(logits > -1), 1)
+    return int((logits > 1).sum()) / max(int((logits > -1).sum()), 1)
 
 
 def _is_new(mask: np.ndarray, kept: list[np.ndarray], most_overlap: float) -> bool:
-    return np.count_nonzero(mask) >= _SMALLEST_MASK and all(
+    return int(mask.sum()) >= _SMALLEST_MASK and all(
         np.count_nonzero(mask & other) <= most_overlap * np.count_nonzero(mask | other)
         for other in kept
     )

@@ -74,7 +74,7 @@ def select(ranked: list[Region], plan: Plan, settings: Settings) -> list[Region]
 def _only_holds(region: Region, better: Region) -> bool:
     """Whether `region` owes its score to containing `better`, as a table does to its cup."""
     inside = np.count_nonzero(region.coarse_mask & better.coarse_mask)
-    return (
+    return bool(
         region.object == better.object
         and region.score < 0.6 * better.score
         and inside > 0.7 * np.count_nonzero(better.coarse_mask)

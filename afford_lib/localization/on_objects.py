@@ -53,8 +53,8 @@ def localize(
             if name in hints:
                 heat *= np.exp(weight * (resize_map(hints[name], canvas) - hints[name].max()))
         regions = [region for region in chosen if region.object == step.object]
-        whole = (1 - localizer.familiarity(step)) * (_WHOLE_WITH_PART if step.part else _WHOLE)
-        results.append(_keep_on(_unit(heat), regions, whole))
+        even = (1 - localizer.familiarity(step)) * (_WHOLE_WITH_PART if step.part else _WHOLE)
+        results.append(_keep_on(_unit(heat), regions, even))
     return results
 
 
@@ -97,7 +97,8 @@ def _instances(regions: Sequence[Region]) -> list[list[Region]]:
 
 
 def _nested(one: np.ndarray, other: np.ndarray) -> bool:
-    return 2 * np.count_nonzero(one & other) > min(np.count_nonzero(one), np.count_nonzero(other))
+    smaller = min(np.count_nonzero(one), np.count_nonzero(other))
+    return bool(2 * np.count_nonzero(one & other) > smaller)
 
 
 def _window(box: Box, shape: tuple[int, ...], canvas: tuple[int, int]) -> tuple[slice, slice]:

@@ -53,7 +53,7 @@ class Mention:
 def tokenize(instruction: str) -> list[str]:
     text = _ABOUT_THE_PHOTO.sub(" , ", instruction.lower().replace("’", "'").replace("_", " "))
     text = re.sub(r"(\w+)/\w+", r"\1", re.sub(r"[?!;:]", ".", text))
-    return re.findall(r"[^\W\d_]+(?:['-][^\W\d_]+)*|[,.]", text)
+    return [word[:40] for word in re.findall(r"[^\W\d_]+(?:['-][^\W\d_]+)*|[,.]", text)]
 
 
 def asks_for_part(instruction: str) -> bool:
