@@ -62,6 +62,17 @@ def _evaluate(options: argparse.Namespace) -> None:
     print(al.save_run(scores, options.name or dataset.name, options.results))
 
 
+def _kinds(options: argparse.Namespace) -> None:
+    dataset = al.load_dataset(options.dataset)
+    scored = dataset.split(options.scored_share)[1] if options.scored_share < 1 else None
+    recipe = parse_values(options.values)
+    scores = al.studies.cross_validate_kinds(
+        al.WorldAfford(), dataset, scored=scored, results=options.results, **recipe
+    )
+    print(al.summarize(scores).round(3).to_string())
+    print(al.save_run(scores, "unseen kinds", options.results))
+
+
 def _train(options: argparse.Namespace) -> None:
     changes = parse_values(options.values)
     print(al.train(options.dataset, options.recipe, results=options.results, **changes))
@@ -109,7 +120,7 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument(name)
         if values:
             command.add_argument("values", nargs="*", metavar="name=value", help=values)
-        if run in (_evaluate, _train, _sweep):
+        if run in (_evaluate, _kinds, _train, _sweep):
             command.add_argument("--results", default="results")
         return command
 
@@ -124,6 +135,14 @@ def _parser() -> argparse.ArgumentParser:
 
     command = add(_train, "train a localizer", "dataset", values="changes to the recipe")
     command.add_argument("--recipe", help="worldafford, locate, finetune or head")
+
+    command = add(
+        _kinds,
+        "cross-validate the head on unseen kinds of object",
+        "dataset",
+        values="changes to the recipe",
+    )
+    command.add_argument("--scored-share", type=float, default=1, help="of the photos")
 
     add(_execute, "execute a notebook", "notebook", "output", values="its parameters")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+from traitlets.config import Config
 
 from afford_lib.errors import AffordError, InputError
 from afford_lib.files import StrPath, project_root, write_atomic
@@ -76,6 +77,7 @@ def execute(
                 cwd=root or project_root(),
                 progress_bar=False,
                 request_save_on_cell_execute=False,
+                config=Config({"KernelManager": _transport(scratch)}),
             )
         except papermill.PapermillExecutionError as error:
             failure = f"{error.ename}: {error.evalue}"
@@ -89,6 +91,12 @@ def execute(
             )
     if failure:
         raise NotebookError(redact(f"{source.name} failed. {failure}"))
+
+
+def _transport(folder: str) -> dict[str, str]:
+    """Socket files in a private folder where there are any, so that no port is opened."""
+    fits = os.name == "posix" and len(folder) < 90  # a socket's path is short
+    return {"transport": "ipc", "ip": f"{folder}/kernel"} if fits else {}
 
 
 def clean(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:

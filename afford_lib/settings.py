@@ -24,7 +24,7 @@ AGD20K_ACTIONS = tuple(
     "lift look_out open pack peel pick_up pour push ride sip sit_on stick stir swing take_photo "
     "talk_on text_on throw type_on wash write".split()
 )
-_DEFAULT_THRESHOLDS = {"calibrated": 0.12, "eq3": 0.4}
+_DEFAULT_THRESHOLDS = {"calibrated": 0.1, "eq3": 0.4}
 
 
 class Settings(BaseModel):
@@ -92,7 +92,7 @@ class Settings(BaseModel):
     @property
     def options_wanted(self) -> int:
         """The k in force. The local ranker weighs its objects, so it can afford more."""
-        return self.k or (3 if self.llm else 8)
+        return self.k or (3 if self.llm else 12)
 
     @property
     def cutoff(self) -> float:

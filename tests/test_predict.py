@@ -33,6 +33,7 @@ def inside(peak, left, top, right, bottom):
         ("cut this without a knife", [["scissors"]], "cut with scissors (blades)"),
         ("press the trigger of the nail gun", [["nail gun"]], "press nail gun (trigger)"),
         ("hold the mug by its rim", [["mug"]], "hold mug (rim)"),
+        ("brandish the rapier", [["rapier"]], "brandish rapier"),
         ("play the theremin", [["theremin"]], "play theremin"),
     ],
 )
@@ -40,6 +41,10 @@ def test_local_plans(model, instruction, needs, first_step):
     plan = model.plan(instruction)
     assert [list(need) for need in plan.needs] == needs
     assert str(plan.sub_actions[0]) == first_step
+
+
+def test_an_unknown_noun_does_not_stop_the_ranking(model):
+    assert "laptop" in model.plan("I should answer my inbox").needs[0]
 
 
 def test_k_and_predicates_bind_the_local_reasoner(model):

@@ -21,9 +21,10 @@ from afford_lib.reasoning.ranking import Ranker, content_words
 from afford_lib.reasoning.vocabulary import Entry, Use
 from afford_lib.records import Plan, SubAction
 
-_SOFTNESS = 0.08  # a score this much below the best has usefulness 1/e
+_SOFTNESS = 0.1  # a score this much below the best has usefulness 1/e
 _LEAST_USEFUL = 0.15
-_LEAST_SCORE = 0.25  # below this, nothing in the vocabulary is about the instruction
+_LEAST_SCORE = 0.2  # below this, nothing in the vocabulary is about the instruction
+_STAND_IN_SCORE = 0.33
 _MOST_NAMED = 8
 # Done to a thing by hand, with no second object.
 _HANDLING = frozenset(
@@ -65,14 +66,18 @@ class LocalReasoner:
 
         usefulness: dict[str, float] = {}
         scores: dict[str, float] = {}
-        is_vague = any(not m.entry and m.verb in _WANTING for m in named)  # "I need a utensil"
+        # "I need a utensil", "answer my inbox": an unknown noun may be no tool at all.
+        is_vague = bool(named) and all(map(_may_be_no_tool, named))
         own_verbs = {verb for m in named if m.entry for verb in m.entry.verbs}
         lacks_tool = any(m.link and _verb(m) not in own_verbs for m in targets)
         if not named or is_vague or lacks_tool:
-            scores = self._rank(instruction, mentions, targets)
+            scores = self._rank(instruction, mentions, [m for m in wanted if m not in named])
             # A question about a part presumes the object, so the photo should choose among many.
-            breadth = 4 if asks_for_part(instruction) else 1
+            breadth = 3 if asks_for_part(instruction) else 1
             usefulness = _most_useful(scores, k * breadth, _SOFTNESS * breadth)
+            if is_vague:  # beside a named object, only a few good matches, and at a discount
+                best = list(usefulness.items())[:3]
+                usefulness = {n: round(0.6 * u, 2) for n, u in best if scores[n] >= _STAND_IN_SCORE}
             steps += [self._ranked_step(name, instruction) for name in usefulness]
             if usefulness:
                 needs.append((*(needs.pop() if is_vague else ()), *usefulness))
@@ -188,6 +193,11 @@ def _spoken_use(entry: Entry, text: str, name: str) -> Use | None:
         if matching := by_phrase or by_verb or by_part:
             return matching[0]
     return None
+
+
+def _may_be_no_tool(mention: Mention) -> bool:
+    is_in_hand = _verb(mention) in _HANDLING - {"put", "take", "bring", "see", "look"}
+    return bool(mention.verb) and not (mention.entry or mention.part or is_in_hand)
 
 
 def _verb(mention: Mention) -> str:
