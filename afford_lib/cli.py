@@ -57,6 +57,9 @@ def _evaluate(options: argparse.Namespace) -> None:
     dataset = al.load_dataset(options.dataset)
     if options.wording is not None:
         dataset = dataset.reworded(options.wording)
+    if options.unseen_in:
+        seen = {w for s in al.load_dataset(options.unseen_in) for w in (s.instruction, *s.wordings)}
+        dataset = dataset.where(sample.instruction not in seen for sample in dataset)
     scores = al.evaluate(options.maps or _model(options), dataset, given=options.given)
     print(al.summarize(scores).round(3).to_string())
     print(al.save_run(scores, options.name or dataset.name, options.results))
@@ -131,6 +134,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--given", help="instruction, action, plan, selection or mask")
     command.add_argument("--maps", help="score this folder of maps instead of a model")
     command.add_argument("--wording", type=int, help="use InstructPart's n-th wording, from 0")
+    command.add_argument("--unseen-in", help="keep only the wordings that this dataset lacks")
     command.add_argument("--name", help="of the run")
 
     command = add(_train, "train a localizer", "dataset", values="changes to the recipe")

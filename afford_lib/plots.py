@@ -81,7 +81,7 @@ def cases(model: WorldAfford, dataset: Dataset, scores: pd.DataFrame, count: int
     ranked = scores.dropna(subset="kld").sort_values("kld")
     count = max(1, min(count, len(ranked) // 2))
     panels = []
-    for word, rows in (("best", ranked.head(count)), ("worst", ranked.tail(count)[::-1])):
+    for word, rows in (("best", ranked.head(count)), ("worst", ranked[count:].tail(count)[::-1])):
         for row in rows.itertuples():
             sample = samples[row.sample]
             if scores.attrs.get("dataset", {}).get("given") == "action":

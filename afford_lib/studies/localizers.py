@@ -49,7 +49,7 @@ def saliency(model: WorldAfford, dataset: StrPath) -> Panels:
 
 @torch.no_grad()
 def prototypes(model: WorldAfford, dataset: StrPath, count: int = 2) -> Panels:
-    """For `count` samples: an exocentric photo's active patches, and the three prototypes."""
+    """For `count` actions: an exocentric photo's active patches, and the three prototypes."""
     from afford_lib.training.feature_store import descriptors
     from afford_lib.training.recipes import WeakRecipe
     from afford_lib.training.weak import Epoch, read_batch
@@ -60,7 +60,8 @@ def prototypes(model: WorldAfford, dataset: StrPath, count: int = 2) -> Panels:
         raise InputError("Only the paper's localizer has prototypes.")
     recipe = WeakRecipe(**info.training)
     samples = Epoch(_trainset(dataset), recipe, None, epoch=0)
-    for index in range(min(count, len(samples))):
+    one_an_action = {pairing[0]: index for index, (pairing, _) in enumerate(samples.firsts)}
+    for index in list(one_an_action.values())[:count]:
         paths, action, _ = samples.choose(index)
         pixels = np.stack([_squashed(path, info.side) for path in paths])
         views = descriptors(localizer.dino, pixels, info.beta)[None]
