@@ -129,8 +129,10 @@ def _time_ours(photos: list[Path], settings: Settings) -> list[Row]:
     # Each photo gets the two wishes that it serves best, since "not found" is the quick case.
     served = {}
     for path in photos:
+        mirrored = np.fliplr(load_photo(path).pixels)  # so that no cache meets the photo itself
         best = {
-            w: max((r.score for r in model.predict(path, w).regions), default=0) for w in _WISHES
+            w: max((r.score for r in model.predict(mirrored, w).regions), default=0)
+            for w in _WISHES
         }
         served[path] = sorted(best, key=lambda wish: -best[wish])[:2]
     with _empty_cache():

@@ -5,9 +5,9 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import platformdirs
@@ -16,6 +16,7 @@ from afford_lib.errors import warn
 from afford_lib.files import write_atomic
 
 Arrays = dict[str, np.ndarray]
+Value = TypeVar("Value")
 
 
 def cache_folder() -> Path:
@@ -91,3 +92,18 @@ def cached_rows(
             rows[index] = arrays = {"row": row}
             store(stage, keys[index], arrays)
     return np.stack([row["row"] for row in rows if row is not None])
+
+
+class Recent(Generic[Value]):
+    """The last few values, in memory, for what is needed again within a second."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._values: dict[Hashable, Value] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        value = self._values.pop(key) if key in self._values else compute()
+        self._values[key] = value
+        if len(self._values) > self._size:
+            del self._values[next(iter(self._values))]
+        return value

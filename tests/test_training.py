@@ -46,6 +46,13 @@ def test_the_head_has_the_papers_size_and_rates():
     assert [rate[id(p)] for p in some] == pytest.approx([0.001, 0.002, 0.01, 0.02])
 
 
+def test_folding_the_norm_changes_nothing():
+    head, keys = LocateHead(8, 2), torch.randn(1, 2, 2, 8)
+    for values in head.mlp[0].parameters():
+        torch.nn.init.normal_(values)
+    torch.testing.assert_close(head._refine(keys), head.mlp(keys))
+
+
 def test_part_select_picks_the_part_on_the_salient_object():
     hand, part, background = torch.eye(3) * 5
     exo = torch.stack([hand, part, background, background]).expand(2, 3, 4, 3)

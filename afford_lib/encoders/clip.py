@@ -51,6 +51,7 @@ class Clip:
         self._is_open_clip = ":" in name[2:] and not Path(name).expanduser().exists()
         self._weights = Weights(name, "clip", ("config.json", "tokenizer.json"))
         self._texts: dict[str, np.ndarray] = {}
+        self._recent = cache.Recent[np.ndarray](8)
 
     @cached_property
     def identity(self) -> str:
@@ -100,19 +101,26 @@ class Clip:
         The mean of two views: tiles at the size that SigLIP was trained on, which see small
         objects, and the whole photo, which sees large ones and their context.
         """
-        height, width = photo.pixels.shape[:2]
+        return self._recent.get(("values", photo.key), lambda: self._two_views(photo.pixels))
+
+    def patch_vectors(self, photo: Photo) -> np.ndarray:
+        """Each patch as a unit vector comparable with `texts`."""
+        return self._recent.get(photo.key, lambda: self.finish_pooling(self.patches(photo)))
+
+    def _two_views(self, pixels: np.ndarray) -> np.ndarray:
+        height, width = pixels.shape[:2]
         rows, columns = 2 + (height > 1.15 * width), 2 + (width > 1.15 * height)
-        tiled = resize_photo(photo.pixels, (_TILE * rows, _TILE * columns))
-        tiles = [np.hsplit(row, columns) for row in np.vsplit(tiled, rows)]
-        close = np.vstack([np.hstack([self._view(t, t.shape[:2]) for t in row]) for row in tiles])
-        whole = self._view(photo.pixels, fit(photo.pixels.shape, _WHOLE, 16))
-        batch = torch.tensor(whole).float().permute(2, 0, 1)[None]
+        tiled = resize_photo(pixels, (_TILE * rows, _TILE * columns))
+        tiles = self._views([t for row in np.vsplit(tiled, rows) for t in np.hsplit(row, columns)])
+        close = np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)])
+        whole = self._views([resize_photo(pixels, fit(pixels.shape, _WHOLE, 16))])
+        batch = torch.tensor(whole).float().permute(0, 3, 1, 2)
         enlarged = functional.interpolate(batch, close.shape[:2], mode="bilinear")
         return ((torch.tensor(close) + enlarged[0].permute(1, 2, 0)) / 2).numpy()
 
-    def _view(self, pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        key = self.key(cache.digest(pixels), shape)
-        return cache.cached("clip-patch-1", key, lambda: self._encode_patches(pixels, shape))["v"]
+    def _views(self, views: list[np.ndarray]) -> np.ndarray:
+        keys = [self.key(view) for view in views]
+        return cache.cached_rows("clip-patch-2", keys, views, self._encode_patches)
 
     @torch.inference_mode()
     def finish_pooling(self, values: np.ndarray) -> np.ndarray:
@@ -167,15 +175,15 @@ class Clip:
             return to_half(self.network.encode_image(batch, normalize=True))
 
     @torch.inference_mode()
-    def _encode_patches(self, pixels: np.ndarray, shape: tuple[int, int]) -> cache.Arrays:
+    def _encode_patches(self, views: list[np.ndarray]) -> np.ndarray:
         trunk = self._trunk
         with self.hardware.autocast():
-            grid = trunk.patch_embed.proj(self._batch(resize_photo(pixels, shape)[None]))
+            grid = trunk.patch_embed.proj(self._batch(np.stack(views)))
             positions = trunk.pos_embed.mT.unflatten(2, trunk.patch_embed.grid_size)
             grid = grid + functional.interpolate(positions, grid.shape[2:], mode="bicubic")
             tokens = trunk.norm(trunk.blocks(grid.flatten(2).mT.contiguous()))
             values = trunk.attn_pool.kv(tokens).chunk(2, dim=-1)[1]
-        return {"v": to_half(values[0].unflatten(0, grid.shape[2:]))}
+        return to_half(values.unflatten(1, grid.shape[2:]))
 
 
 def _load_siglip(weights: Weights) -> Any:

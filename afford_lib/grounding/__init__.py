@@ -33,7 +33,7 @@ class Grounder:
             if settings.proposals == "grid":
                 return {"masks": propose.grid(self.sam, embedding, settings.max_masks)}
             with stage("CLIP"):
-                evidence = score.evidence(self.clip, self.clip.patches(photo), classes, useful)
+                evidence = score.evidence(self.clip, photo, classes, useful)
             return {"masks": propose.guided(self.sam, embedding, evidence)}
 
         key = cache.digest(self.sam.key(photo, settings.sam_side), settings.proposals, depends_on)
@@ -59,12 +59,5 @@ class Grounder:
 
     def resemblance(self, photo: Photo, name: str) -> np.ndarray:
         """Each patch's cosine similarity to `name`: float32 (rows, columns)."""
-
-        def compute() -> cache.Arrays:
-            patches = self.clip.patches(photo)
-            return {
-                "map": score.patch_similarity(self.clip, patches, Classes.alone([name]))[..., 0]
-            }
-
         with stage("CLIP"):
-            return cache.cached("resemblance-1", self.clip.key(photo.key, name), compute)["map"]
+            return score.patch_similarity(self.clip, photo, Classes.alone([name]))[..., 0]

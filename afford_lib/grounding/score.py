@@ -50,15 +50,15 @@ class Classes:
         return special.softmax(similarity / alpha, axis=-1) @ self.counts_as
 
 
-def patch_similarity(clip: Clip, patches: np.ndarray, classes: Classes) -> np.ndarray:
+def patch_similarity(clip: Clip, photo: Photo, classes: Classes) -> np.ndarray:
     """Cosine similarity, (rows, columns, names)."""
-    vectors = torch.from_numpy(clip.finish_pooling(patches))
+    vectors = torch.from_numpy(clip.patch_vectors(photo))
     return (vectors @ torch.from_numpy(classes.vectors(clip)).T).numpy()
 
 
-def evidence(clip: Clip, patches: np.ndarray, classes: Classes, weights: np.ndarray) -> np.ndarray:
+def evidence(clip: Clip, photo: Photo, classes: Classes, weights: np.ndarray) -> np.ndarray:
     """The chance that each patch shows a wanted object, weighed by its usefulness."""
-    similarity = patch_similarity(clip, patches, classes)
+    similarity = patch_similarity(clip, photo, classes)
     smoothed = (similarity + ndimage.uniform_filter(similarity, (3, 3, 1))) / 2
     return (classes.probabilities(smoothed, _PATCH_ALPHA) * weights).max(axis=-1)
 

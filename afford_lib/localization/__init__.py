@@ -1,12 +1,13 @@
 """From sub-actions to maps of where to act (§4.3)."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from afford_lib import cache
 from afford_lib.checkpoints import load_checkpoint
 from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import Hardware
@@ -30,6 +31,8 @@ class Localizer:
         self.identity = file_digest(path)
         self.dino = Dino(backbone or self.info.backbone, hardware)
         self.sentences, self.device = sentences, hardware.device
+        self._views = cache.Recent[list[torch.Tensor]](8)
+        self._maps = cache.Recent[np.ndarray](256)
 
     @cached_property
     def head(self) -> torch.nn.Module:
@@ -53,8 +56,17 @@ class Localizer:
             return np.stack([min_max(one) for one in raw])
         if max(pixels.shape) <= side * 0.6:  # enlarging a small crop further only costs time
             side //= 2
-        texts = encode_steps(steps, self.sentences).to(self.device)
-        return head(self._features(pixels, side, "tokens"), texts).exp().mean(dim=0).cpu().numpy()
+        view = (cache.digest(pixels), side)
+
+        def answer(step: SubAction) -> np.ndarray:
+            assert isinstance(head, TextHead)
+            grids = self._views.get(
+                view, lambda: head.project(self._features(pixels, side, "tokens"))
+            )
+            texts = encode_steps([step], self.sentences).to(self.device)
+            return head(grids, texts).exp().mean(dim=0)[0].cpu().numpy()
+
+        return np.stack([self._maps.get((view, s), partial(answer, s)) for s in steps])
 
     def familiarity(self, step: SubAction) -> float:
         """From 0 to 1: how like the step's object is to one that the head was trained on."""

@@ -1,6 +1,7 @@
 """LOCATE's head, which the paper trains from action labels alone."""
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 def _convolutions(width: int) -> nn.Sequential:
@@ -23,4 +24,14 @@ class LocateHead(nn.Module):
     def forward(self, keys: Tensor, *, exocentric: bool = False) -> Tensor:
         """Descriptors (batch, rows, columns, width) to raw maps (batch, actions, rows, columns)."""
         branch = self.exocentric if exocentric else self.egocentric
-        return self.classify(branch((keys + self.mlp(keys)).permute(0, 3, 1, 2)))
+        return self.classify(branch((keys + self._refine(keys)).permute(0, 3, 1, 2)))
+
+    def _refine(self, keys: Tensor) -> Tensor:
+        """`mlp(keys)`, with the norm folded into the first layer: no patch needs a gradient."""
+        norm, first = (dict(self.mlp[i].named_parameters()) for i in (0, 1))
+        weight, bias = (
+            first["weight"] * norm["weight"],
+            first["bias"] + first["weight"] @ norm["bias"],
+        )
+        normed = functional.layer_norm(keys, keys.shape[-1:])
+        return self.mlp[2:](functional.linear(normed, weight, bias))

@@ -4,8 +4,10 @@ The constants were chosen on held-out photos of InstructPart/train, and on Scene
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from afford_lib.images import Box, Photo, bounding_box, fit, resize_map, widen
@@ -48,7 +50,7 @@ def localize(
             whole[window] += trust * (close - whole[window])
     results = []
     for step, raw in zip(steps, maps, strict=True):
-        heat = ndimage.gaussian_filter(raw, 1.5) ** 0.9
+        heat = _blur(raw, 1.5) ** 0.9
         for name, weight in ((step.object, _OBJECT_HINT), (step.part, _PART_HINT)):
             if name in hints:
                 heat *= np.exp(weight * (resize_map(hints[name], canvas) - hints[name].max()))
@@ -75,10 +77,10 @@ def _keep_on(heat: np.ndarray, regions: list[Region], whole: float) -> np.ndarra
     for group in _instances(regions):
         weighted = np.max([r.coarse_mask * np.float32(r.score) for r in group], axis=0)
         mask = resize_map(weighted, heat.shape)
-        gated = heat * _unit(ndimage.gaussian_filter(ndimage.maximum_filter(mask, 3), 2))
+        gated = heat * _unit(_blur(ndimage.maximum_filter(mask, 3), 2))
         height = max(gated.max(), 1e-6) ** (1 - _EVENNESS) * group[0].score ** _DOUBT
         inside, objects = np.maximum(inside, height * _unit(gated)), np.maximum(objects, mask)
-    near = np.minimum(1, 3 * _unit(ndimage.gaussian_filter(objects, 15)))
+    near = np.minimum(1, 3 * _unit(_blur(objects, 15)))
     parts = _unit(inside) + _SPILL * heat * (_SPILL_FAR + near) / (1 + _SPILL_FAR)
     mixed = (1 - whole) * parts / parts.sum() + whole * objects / max(objects.sum(), 1e-30)
     return max(region.score for region in regions) * _unit(mixed)
@@ -111,3 +113,14 @@ def _window(box: Box, shape: tuple[int, ...], canvas: tuple[int, int]) -> tuple[
 
 def _unit(values: np.ndarray) -> np.ndarray:
     return values / max(values.max(), 1e-30)
+
+
+def _blur(values: np.ndarray, sigma: float) -> np.ndarray:
+    """A Gaussian filter as two matrix products, which is many times quicker at this size."""
+    rows, columns = (_blur_matrix(length, sigma) for length in values.shape)
+    return (rows @ torch.tensor(values, dtype=torch.float32) @ columns.T).numpy()
+
+
+@lru_cache(32)
+def _blur_matrix(length: int, sigma: float) -> torch.Tensor:
+    return torch.tensor(ndimage.gaussian_filter1d(np.eye(length, dtype=np.float32), sigma, axis=0))

@@ -60,9 +60,9 @@ class _Member(nn.Module):
         self.blocks = nn.ModuleList(_Block(width) for _ in range(2))
         self.read = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, UPSCALE**2))
 
-    def forward(self, tokens: Tensor, texts: Tensor) -> Tensor:
+    def forward(self, grid: Tensor, texts: Tensor) -> Tensor:
+        """`grid` is the output of `project`."""
         query = self.query(texts.flatten(1) * texts.shape[-1] ** 0.5)
-        grid = self.project(tokens).expand(len(texts), -1, -1, -1)
         for block in self.blocks:
             grid = block(grid, query)
         logits = functional.pixel_shuffle(self.read(grid).permute(0, 3, 1, 2), UPSCALE)[:, 0]
@@ -78,9 +78,13 @@ class TextHead(nn.Module):
             _Member(token_width, text_width, width) for _ in range(members)
         )
 
-    def forward(self, tokens: Tensor, texts: Tensor) -> Tensor:
+    def project(self, tokens: Tensor) -> list[Tensor]:
+        """The costly part, which needs no text. `tokens` is (batch, rows, columns, channels)."""
+        return [member.get_submodule("project")(tokens) for member in self.members]
+
+    def forward(self, grids: list[Tensor], texts: Tensor) -> Tensor:
         """Each member's log-probabilities, (members, batch, 2 × rows, 2 × columns).
 
-        `tokens` is (batch or 1, rows, columns, channels), and `texts` is from `encode_steps`.
+        `grids` is from `project`, and `texts` from `encode_steps`.
         """
-        return torch.stack([member(tokens, texts) for member in self.members])
+        return torch.stack([m(grid, texts) for m, grid in zip(self.members, grids, strict=True)])

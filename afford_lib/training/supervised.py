@@ -160,9 +160,8 @@ class HeadModule(LoggedModule):
         losses = []
         for member, (tokens, texts, target) in zip(self.head.members, batches, strict=True):
             kept = functional.dropout(torch.ones_like(tokens[:, :1, :1]).float(), _CHANNEL_DROPOUT)
-            losses.append(
-                functional.kl_div(member(tokens * kept, texts), target, reduction="batchmean")
-            )
+            grid = member.get_submodule("project")(tokens * kept)
+            losses.append(functional.kl_div(member(grid, texts), target, reduction="batchmean"))
         self.record({"loss": torch.stack(losses).mean()})
         return torch.stack(losses).sum()
 
