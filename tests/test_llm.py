@@ -7,6 +7,7 @@ from conftest import ROOT
 
 import afford_lib as al
 from afford_lib.cache import cache_folder
+from afford_lib.execution import execute
 from afford_lib.reasoning.replies import parse_actions, parse_objects
 from afford_lib.settings import AGD20K_ACTIONS
 
@@ -174,3 +175,14 @@ def test_sub_actions_from_json_or_prose(reply, expected):
 def test_committed_replies_name_their_model():
     replies = [json.loads(path.read_text()) for path in (ROOT / "data/replies").glob("*.json")]
     assert replies and all("SmolLM2" in reply["model"] for reply in replies)
+
+
+@pytest.mark.real
+def test_the_prompt_notebook_scores_each_variant_of_a_live_model(scripted, tmp_path):
+    model, requests = scripted(says("1. Cup: hold the cup"))
+    server = {"llm": "scripted", "llm_base_url": model.settings.llm_base_url}
+    manifest = str(ROOT / "data/wordings/instructions.csv")
+    parameters = server | {"manifest": manifest, "ks": [2], "limit": 2}
+    execute(ROOT / "notebooks/02_arcot_prompts.ipynb", tmp_path / "out.ipynb", parameters, tmp_path)
+    assert "chain, other prompt 1, k = 2" in (tmp_path / "out.ipynb").read_text()
+    assert any(r["messages"][-1]["content"].startswith("List 2 things") for r in requests)
