@@ -20,7 +20,7 @@ from afford_lib.localization import Localizer, on_objects
 from afford_lib.metrics import min_max
 from afford_lib.prediction import Prediction, StepMap, enlarge
 from afford_lib.reasoning import Reasoner, vocabulary
-from afford_lib.records import Plan, Region, SubAction, check_instruction
+from afford_lib.records import Plan, Region, SubAction, check_instruction, union
 from afford_lib.settings import Settings
 from afford_lib.timing import stage
 
@@ -173,8 +173,7 @@ class WorldAfford:
         """The paper's: one pass, then each action's map scaled, and the maps summed."""
         pixels = photo.pixels
         if self.settings.localizer_input == "masked":
-            foreground = np.any([region.coarse_mask for region in chosen], axis=0)
-            pixels = pixels * resize_mask(foreground, pixels.shape)[..., None]
+            pixels = pixels * resize_mask(union(chosen), pixels.shape)[..., None]
         steps = plan.sub_actions
         if not steps and (chosen or not self.settings.use_actions):
             steps = (SubAction("use", "object"),)

@@ -15,7 +15,7 @@ from afford_lib.images import Photo, resize_map, resize_mask
 from afford_lib.markup import to_html
 from afford_lib.metrics import min_max
 from afford_lib.privacy import redact
-from afford_lib.records import Plan, Region, SubAction
+from afford_lib.records import Plan, Region, SubAction, union
 from afford_lib.settings import Settings
 
 FORMAT_VERSION = 1
@@ -79,8 +79,7 @@ class Prediction:
 
     @property
     def coarse_foreground(self) -> np.ndarray:
-        masks = [region.coarse_mask for region in self.regions] or [np.full((1, 1), self.found)]
-        return np.asarray(np.any(masks, axis=0))
+        return union(self.regions) if self.regions else np.full((1, 1), self.found)
 
     def overlay(self, step: int | None = None, side: int = 1024) -> Image.Image:
         """The map, or that of `steps[step]`, over the photo at up to `side` pixels."""

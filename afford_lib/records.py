@@ -1,6 +1,7 @@
 """What the stages hand to each other: a plan, and the regions that show its objects."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import field
 from typing import Annotated, Any, Self
 
@@ -124,3 +125,8 @@ class Region:
     def mask(self) -> np.ndarray:
         """bool (H, W) at the photo's size, made on request."""
         return resize_mask(self.coarse_mask, self.shape)
+
+
+def union(regions: Iterable[Region]) -> np.ndarray:
+    """What one or more regions cover together: bool, at SAM's output size."""
+    return np.asarray(np.any([region.coarse_mask for region in regions], axis=0))

@@ -16,7 +16,7 @@ from afford_lib import cache, runs
 from afford_lib.datasets import Dataset, Sample, load_dataset
 from afford_lib.datasets.samples import photo_facts, sample_key
 from afford_lib.errors import AffordError, InputError, warn
-from afford_lib.evaluation.rivals import answer_by_function, find_maps, read_map
+from afford_lib.evaluation.rivals import answer_by_file, answer_by_function, find_maps
 from afford_lib.evaluation.scoring import score_map
 from afford_lib.evaluation.statistics import MEASURES
 from afford_lib.evaluation.true_inputs import predict_given
@@ -121,13 +121,7 @@ def _prepare(
     if callable(model):
         named = {"settings": {"method": name}, "given": given, "code": _source_digest()}
         return partial(answer_by_function, model, given), named if name else None
-    maps = find_maps(Path(model).expanduser(), dataset)
-
-    def answer_by_file(sample: Sample) -> dict[str, Any]:
-        heat = read_map(maps[sample], sample)
-        return {"found": bool(heat.any())} | score_map(heat, sample.truth(), bool(heat.any()))
-
-    return answer_by_file, None
+    return partial(answer_by_file, find_maps(Path(model).expanduser(), dataset)), None
 
 
 def _answer_by_model(model: WorldAfford, given: str, sample: Sample) -> dict[str, Any]:

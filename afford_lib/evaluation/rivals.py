@@ -21,7 +21,16 @@ def answer_by_function(
 ) -> dict[str, Any]:
     text = str(sample.action) if given == "action" else sample.instruction
     heat = _fit(function(load_image(sample.image), text), sample, "The function's map")
-    return {"found": bool(heat.any())} | score_map(heat, sample.truth(), bool(heat.any()))
+    return _score(heat, sample)
+
+
+def answer_by_file(maps: dict[Sample, Path], sample: Sample) -> dict[str, Any]:
+    return _score(_read_map(maps[sample], sample), sample)
+
+
+def _score(heat: np.ndarray, sample: Sample) -> dict[str, Any]:
+    found = bool(heat.any())
+    return {"found": found} | score_map(heat, sample.truth(), found)
 
 
 def find_maps(folder: Path, dataset: Dataset) -> dict[Sample, Path]:
@@ -42,14 +51,14 @@ def find_maps(folder: Path, dataset: Dataset) -> dict[Sample, Path]:
                 f"{sample.origin}: {folder} has {len(matches)} maps named {parts[-1]}, not one."
             )
         found[sample] = matches[0]
-        read_map(matches[0], sample)
+        _read_map(matches[0], sample)
     users = Counter(path for path, _ in {(path, sample.mask) for sample, path in found.items()})
     if shared := [path for path, count in users.items() if count > 1]:
         raise InputError(f"{shared[0]} fits several masks; arrange the maps in the masks' folders.")
     return found
 
 
-def read_map(path: Path, sample: Sample) -> np.ndarray:
+def _read_map(path: Path, sample: Sample) -> np.ndarray:
     try:
         values = np.load(path) if path.suffix.lower() == ".npy" else load_mask(path, soft=True)
     except (OSError, ValueError, EOFError) as error:

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from afford_lib.images import Box, Photo, bounding_box, fit, resize_map, widen
 from afford_lib.localization import Localizer
-from afford_lib.records import Region, SubAction
+from afford_lib.records import Region, SubAction, union
 
 _CANVAS = 256  # long side of the maps, before they are enlarged to the photo
 _CLOSE_UPS = 3
@@ -65,7 +65,7 @@ def _close_ups(ranked: Sequence[Region], shape: tuple[int, ...]) -> list[Box]:
     boxes = []
     likely = [region for region in ranked if region.score > max(0.05, ranked[0].score / 4)]
     for group in _instances(likely)[:_CLOSE_UPS]:
-        mask = np.any([r.coarse_mask for r in group if r.score > group[0].score / 2], axis=0)
+        mask = union(region for region in group if region.score > group[0].score / 2)
         box = widen(bounding_box(mask, shape), shape, margin=0.2, least=0.12 * max(shape))
         if (box[2] - box[0]) * (box[3] - box[1]) < 0.6 * shape[0] * shape[1]:
             boxes.append(box)

@@ -13,7 +13,7 @@ from afford_lib.datasets.samples import sample_key
 from afford_lib.grounding.select import rank, select
 from afford_lib.images import load_photo, resize_mask
 from afford_lib.pipeline import WorldAfford
-from afford_lib.records import Region
+from afford_lib.records import Region, union
 
 _KNOBS = ("alpha", "threshold", "masks_without_objects")
 
@@ -57,7 +57,5 @@ def best_selection(scores: pd.DataFrame) -> dict[str, float]:
 def _score(chosen: list[Region], truth: np.ndarray) -> dict[str, float]:
     if not truth.any():
         return {"absent_accuracy": float(not chosen)}
-    foreground = np.zeros_like(truth)
-    if chosen:
-        foreground = resize_mask(np.any([r.coarse_mask for r in chosen], axis=0), truth.shape)
+    foreground = resize_mask(union(chosen), truth.shape) if chosen else np.zeros_like(truth)
     return metrics.overlap(foreground, truth) | {"false_not_found": float(not chosen)}
