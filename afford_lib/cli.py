@@ -11,7 +11,7 @@ import pydantic
 
 import afford_lib as al
 from afford_lib.errors import AffordError, InputError
-from afford_lib.privacy import redact
+from afford_lib.storage.privacy import redact
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -82,7 +82,7 @@ def _train(options: argparse.Namespace) -> None:
 
 
 def _execute(options: argparse.Namespace) -> None:
-    from afford_lib.execution import execute
+    from afford_lib.experiments.execution import execute
 
     execute(options.notebook, options.output, parse_values(options.values))
     print(f"Wrote {redact(options.output)}")
@@ -103,7 +103,7 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _benchmark(options: argparse.Namespace) -> None:
-    from afford_lib import benchmark
+    from afford_lib.experiments import benchmark
 
     measure = getattr(benchmark, options.what)
     table = measure(options.data, options.count, parse_values(options.values))

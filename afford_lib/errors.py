@@ -1,6 +1,9 @@
 """The errors that a user can act on. Each message names the cause."""
 
+import sys
 import warnings
+
+from tqdm import tqdm
 
 
 class AffordError(Exception):
@@ -15,8 +18,17 @@ class ModelError(AffordError, RuntimeError):
     """A network's weights cannot be had, or do not fit the settings."""
 
 
+class StageError(InputError, TypeError):
+    """A reasoner, grounder or localizer returned something of the wrong type or shape."""
+
+
 class LLMError(AffordError, RuntimeError):
     """The chat server gave no usable reply."""
+
+
+def tell(message: str) -> None:
+    """Say something that is no fault, without breaking a progress bar."""
+    tqdm.write(message, file=sys.stderr)
 
 
 def warn(message: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from afford_lib.images import fit, resize_map, resize_photo
+from afford_lib.storage.images import fit, resize_map, resize_photo
 
 COLOURS = ((0, 200, 255), (255, 90, 200), (120, 255, 80), (255, 200, 0), (170, 130, 255))
 

@@ -10,13 +10,13 @@ import numpy as np
 from PIL import Image
 
 from afford_lib import overlay
-from afford_lib.files import StrPath, write_atomic, write_json
-from afford_lib.images import Photo, resize_map, resize_mask
-from afford_lib.markup import to_html
 from afford_lib.metrics import min_max
-from afford_lib.privacy import redact
 from afford_lib.records import Plan, Region, SubAction, union
 from afford_lib.settings import Settings
+from afford_lib.storage.files import StrPath, write_atomic, write_json
+from afford_lib.storage.images import Photo, resize_map, resize_mask
+from afford_lib.storage.markup import to_html
+from afford_lib.storage.privacy import redact
 
 FORMAT_VERSION = 1
 
@@ -25,7 +25,7 @@ def enlarge(coarse: np.ndarray | None, shape: tuple[int, int]) -> np.ndarray:
     """A coarse map as float32 at the photo's size, from 0 to 1; zero for None."""
     if coarse is None:
         return np.zeros(shape, np.float32)
-    heat = resize_map(min_max(coarse), shape)
+    heat = resize_map(min_max(coarse) if np.ptp(coarse) else coarse, shape)
     return heat / heat.max() if heat.any() else heat
 
 
@@ -79,7 +79,7 @@ class Prediction:
 
     @property
     def coarse_foreground(self) -> np.ndarray:
-        return union(self.regions) if self.regions else np.full((1, 1), self.found)
+        return union(self.regions) if self.regions else np.zeros((1, 1), bool)
 
     def overlay(self, step: int | None = None, side: int = 1024) -> Image.Image:
         """The map, or that of `steps[step]`, over the photo at up to `side` pixels."""

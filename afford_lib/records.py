@@ -10,10 +10,11 @@ from pydantic import ConfigDict, Field, StringConstraints
 from pydantic.dataclasses import dataclass
 
 from afford_lib.errors import InputError
-from afford_lib.images import Box, resize_mask
+from afford_lib.storage.images import Box, as_array, as_map, bounding_box, resize_mask
 
 MAX_INSTRUCTION = 1000  # characters
 MAX_OBJECTS = 50
+ANY_ACTION = "use somehow"  # asks a localizer for all that it knows
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 _STRICT = ConfigDict(extra="forbid")
@@ -53,6 +54,7 @@ class Plan:
     [["knife", "scissors"], ["apple"]]. By default all objects are alternatives.
     `targets` are only acted upon, so they are shown with a tool but serve nothing alone.
     `usefulness` weighs objects from 0 to 1; one left out has 1.
+    `instruction` is filled in before a grounder gets the plan.
     """
 
     sub_actions: tuple[SubAction, ...]
@@ -62,6 +64,7 @@ class Plan:
         default_factory=dict, hash=False
     )
     trace: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    instruction: str = field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         acted_on = tuple(dict.fromkeys(step.object for step in self.sub_actions))
@@ -81,12 +84,20 @@ class Plan:
         ranked = (need[rank] for rank in ranks for need in self.needs if rank < len(need))
         return list(dict.fromkeys(ranked))
 
+    @property
+    def steps(self) -> list[SubAction]:
+        """The sub-actions, and an open one for each object that has none."""
+        acted_on = {step.object for step in self.sub_actions}
+        idle = [SubAction(ANY_ACTION, name) for name in self.objects if name not in acted_on]
+        return [*dict.fromkeys(self.sub_actions), *idle]
+
     def weight(self, name: str) -> float:
         return self.usefulness.get(name, 1.0)
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready, and `Plan(**plan.to_dict())` equals the plan."""
-        return {name: value for name, value in dataclasses.asdict(self).items() if name != "trace"}
+        content = dataclasses.asdict(dataclasses.replace(self, trace={}))
+        return {name: content[name] for name in content if name not in ("trace", "instruction")}
 
     def to_text(self) -> str:
         """The form that `parse` reads."""
@@ -113,13 +124,36 @@ class Plan:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Region:
-    """One of SAM's masks, with the wanted object that it resembles most."""
+    """Where in the photo one of the plan's objects is."""
 
     object: str
     score: float  # what the threshold is compared with
     box: Box  # in the photo's pixels
-    coarse_mask: np.ndarray = field(repr=False)  # bool, at SAM's output size
+    coarse_mask: np.ndarray = field(repr=False)  # bool, over the whole photo at any size
     shape: tuple[int, int] = field(repr=False)  # of the photo
+    redundant: bool = field(default=False, repr=False)  # a better region says the same
+
+    @classmethod
+    def from_mask(cls, object: str, score: float, mask: Any) -> Self:
+        """`score` is from 0 to 1. `mask` is (h, w) in the photo's proportions: bool, 0 and 255, or
+        probabilities, as an array, a tensor or a PIL image."""
+        name = "The grounder's mask in Region.from_mask"
+        values = as_map(mask, name)
+        if values.min() < 0 or (values.max() > 1 and not np.isin(values, (0, 255)).all()):
+            raise InputError(f"{name} must be bool, 0 and 255, or from 0 to 1; cut logits at 0.")
+        is_number = hasattr(score, "__float__") and np.prod(getattr(score, "shape", 1)) == 1
+        if not (isinstance(object, str) and is_number and 0 <= score <= 1):
+            raise InputError(
+                "Region.from_mask takes an object's name, the grounder's score from 0 to 1 and a "
+                f"mask, not {object!r} and {score!r}."
+            )
+        return cls.on_photo(object, as_array(score).item(), values > 0.5, values.shape)
+
+    @classmethod
+    def on_photo(cls, object: str, score: float, mask: np.ndarray, shape: tuple[int, ...]) -> Self:
+        """A bool `mask` that is stretched over a photo of `shape`."""
+        box = bounding_box(mask, shape) if mask.any() else (0, 0, 0, 0)
+        return cls(object, float(score), box, mask, (shape[0], shape[1]))
 
     @property
     def mask(self) -> np.ndarray:
@@ -127,6 +161,14 @@ class Region:
         return resize_mask(self.coarse_mask, self.shape)
 
 
+class Regions(list[Region]):
+    """One object's chosen regions, best first, which also know the rest of the scene."""
+
+    def __init__(self, name: str, chosen: list[Region], ranked: list[Region]) -> None:
+        super().__init__(region for region in chosen if region.object == name)
+        self.chosen, self.ranked = chosen, ranked
+
+
 def union(regions: Iterable[Region]) -> np.ndarray:
-    """What one or more regions cover together: bool, at SAM's output size."""
+    """What one or more regions cover together: bool, at their masks' size."""
     return np.asarray(np.any([region.coarse_mask for region in regions], axis=0))

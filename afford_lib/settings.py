@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from afford_lib.files import StrPath
+from afford_lib.storage.files import StrPath
 
 OBJECT_PROMPT = "What are the {k} most common objects that can be used if {instruction}?"
 ACTION_PROMPT = (

@@ -12,7 +12,7 @@ from conftest import COFFEE, NASTY, SAMPLE, wait_for, write_notebook
 from playwright.sync_api import expect, sync_playwright
 
 import afford_lib as al
-from afford_lib.execution import execute
+from afford_lib.experiments.execution import execute
 
 pytestmark = pytest.mark.real
 expect.set_options(timeout=180_000)

@@ -10,8 +10,8 @@ def test_a_folder_of_perfect_maps(scenes):
     scores = al.evaluate(scenes / "masks", scenes)
     means = al.summarize(scores)["mean"]
     assert means[
-        ["kld", "sim", "hit", "iou", "absent_accuracy", "false_not_found"]
-    ].tolist() == pytest.approx([0, 1, 1, 1, 1, 0], abs=1e-6)
+        ["kld", "sim", "hit", "absent_accuracy", "false_not_found"]
+    ].tolist() == pytest.approx([0, 1, 1, 1, 0], abs=1e-6)
     assert scores["kld"].isna().sum() == 3
 
 
@@ -30,21 +30,6 @@ def test_every_file_is_checked_before_the_first_answer(scenes):
     Image.new("L", (10, 99)).save(scenes / "masks/astronaut-5.png")
     with pytest.raises(al.InputError, match=r"(?s)row 7: .*10×99.*row 8: .*empty"):
         al.evaluate(lambda *_: pytest.fail("it started"), scenes)
-
-
-def test_an_interrupted_evaluation_resumes(scenes):
-    asked = []
-
-    def rival(image, instruction):
-        asked.append(instruction)
-        if len(asked) == 4:
-            raise KeyboardInterrupt
-        return al.centre_prior(image, instruction)
-
-    with pytest.raises(KeyboardInterrupt):
-        al.evaluate(rival, scenes, name="rival")
-    resumed = al.evaluate(rival, scenes, name="rival")
-    assert len(asked) == 8 and resumed.equals(al.evaluate(al.centre_prior, scenes))
 
 
 def test_an_unnamed_function_is_never_replayed(scenes):

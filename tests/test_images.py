@@ -6,7 +6,7 @@ from conftest import COFFEE, ROOT, SAMPLE
 from PIL import Image
 
 import afford_lib as al
-from afford_lib import images
+from afford_lib.storage import images
 
 
 def difference(source, expected):

@@ -6,10 +6,10 @@ import pytest
 from conftest import ROOT
 
 import afford_lib as al
-from afford_lib.cache import cache_folder
-from afford_lib.execution import execute
+from afford_lib.experiments.execution import execute
 from afford_lib.reasoning.replies import parse_actions, parse_objects
 from afford_lib.settings import AGD20K_ACTIONS
+from afford_lib.storage.cache import cache_folder
 
 OBJECTS = "1. Chair: good beside a table.\n2. Blanket and Pillows - for the floor"
 ACTIONS = "1. Sit on the chair (seat).\n2. Hold the blanket and pillows."

@@ -62,9 +62,9 @@ def test_coverage_counts_regions_and_skips_specks():
 
 def test_an_empty_truth_counts_only_towards_absent_accuracy():
     zeros = np.zeros((9, 9), np.float32)
-    assert score_map(zeros, zeros, found=False) == {"absent_accuracy": 1}
-    missed = score_map(zeros, np.eye(9, dtype=np.float32), found=False)
-    assert (missed["false_not_found"], missed["hit"], missed["iou"], missed["nss"]) == (1, 0, 0, 0)
+    assert score_map(zeros, zeros) == {"found": False, "absent_accuracy": 1}
+    missed = score_map(zeros, np.eye(9, dtype=np.float32))
+    assert (missed["false_not_found"], missed["hit"], missed["nss"]) == (1, 0, 0)
 
 
 def table(values, photos):

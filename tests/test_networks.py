@@ -10,10 +10,11 @@ from safetensors.torch import load_file
 import afford_lib as al
 from afford_lib.encoders import sam
 from afford_lib.encoders.clip import Clip
-from afford_lib.encoders.dino import Dino, broadcast_context
+from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import Hardware
+from afford_lib.encoders.wcb import broadcast_context
 from afford_lib.encoders.weights import Weights
-from afford_lib.images import load_photo, resize_photo
+from afford_lib.storage.images import load_photo, resize_photo
 
 CPU = Hardware.choose("cpu", "fp32")
 PIXELS = resize_photo(load_photo(COFFEE).pixels, (224, 224))[None]

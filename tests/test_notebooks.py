@@ -11,7 +11,7 @@ import nbformat
 import pytest
 from conftest import COFFEE, ROOT
 
-from afford_lib.execution import execute
+from afford_lib.experiments.execution import execute
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALLER = {
@@ -47,7 +47,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     program = (
-        "import afford_lib as al, afford_lib.annotator\n"
+        "import afford_lib as al, afford_lib.ui.annotator\n"
         "assert 'site' in al.__file__ and len(al.studies.quoted_tables())\n"
         f"assert al.WorldAfford().predict({str(COFFEE)!r}, 'I am thirsty').found"
     )

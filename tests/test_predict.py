@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -11,9 +12,7 @@ from conftest import COFFEE, NASTY, SAMPLE
 from PIL import Image
 
 import afford_lib as al
-from afford_lib.checkpoints import SHIPPED
-from afford_lib.encoders.dino import Dino
-from afford_lib.encoders.sam import Sam
+from afford_lib.storage.checkpoints import SHIPPED
 
 pytestmark = pytest.mark.real
 
@@ -81,10 +80,13 @@ def test_nothing_serves(model, instruction):
     assert not (result.found or result.heatmap.any() or result.foreground.any())
 
 
-def test_a_new_threshold_runs_neither_sam_nor_dino(model, monkeypatch):
+def test_a_new_threshold_runs_neither_sam_nor_dino(model):
     first = model.predict(COFFEE, "I am thirsty")
-    for network, method in ((Sam, "decode"), (Sam, "_encode"), (Dino, "encode")):
-        monkeypatch.setattr(network, method, lambda *_: pytest.fail("a network ran"))
+    networks = (model.grounder.propose.sam.network, model.localizer.head.dino.network)
+    with ExitStack() as hooks:
+        for layer in (layer for network in networks for layer in network.modules()):
+            hooks.enter_context(layer.register_forward_hook(lambda *_: pytest.fail("it ran")))
+        model.with_settings(threshold=0.01).predict(COFFEE, "I am thirsty")
     assert len(model.with_settings(threshold=0.01).predict(COFFEE, "I am thirsty").regions) >= len(
         first.regions
     )

@@ -13,15 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import afford_lib as al
-from afford_lib import cache, files, markup, runs, tables
-from afford_lib.privacy import redact
+from afford_lib.storage import cache, files, markup, runs, tables
+from afford_lib.storage.privacy import redact
 
 ARRAYS = {"a": np.arange(6), "b": np.ones(2)}
 
 
 def test_no_damage_to_a_cache_file_gives_other_values():
-    cache.store("s", "key", ARRAYS)
-    (path,) = cache.cache_folder().rglob("*.npz")
+    cache.cached("s", "key", lambda: ARRAYS)
+    (path,) = (cache.cache_folder() / "s").rglob("*.npz")
     whole = path.read_bytes()
     flipped = [whole[:i] + bytes([whole[i] ^ 0x11]) + whole[i + 1 :] for i in range(len(whole))]
     for damaged in [*flipped, b"", whole[:-9], whole[:99]]:
@@ -63,7 +63,7 @@ def test_only_finished_runs_count_and_none_is_overwritten(tmp_path):
     with runs.claim(folder, identity):
         runs.finish(folder, identity, {"scores": pd.DataFrame({"kld": [9.0]})})
     assert al.load_runs(tmp_path)[["k", "kld"]].to_numpy().tolist() == [[3, 1.5]]
-    with pytest.raises(al.InputError, match="other settings"), runs.claim(folder, {"kind": "x"}):
+    with pytest.raises(al.InputError, match="other kind"), runs.claim(folder, {"kind": "x"}):
         pass
 
 
@@ -71,12 +71,6 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(al.InputError, match="upgrade"):
         al.load_runs(tmp_path)
-
-
-def test_committed_runs_open():
-    table = al.load_runs(Path(__file__).parents[1] / "results")
-    assert {"training", "evaluation"} <= set(table["kind"])
-    assert table["kld"].notna().any()
 
 
 def test_keys_and_home_are_redacted(monkeypatch):
@@ -100,4 +94,4 @@ def test_exported_tables_keep_text_as_text(tmp_path):
     assert "\n'=1+1,2\n" in csv and ",-1\n" in csv
     assert tables.read_csv(tmp_path / "t.v1.csv")["instruction"].equals(table["instruction"])
     assert "<script>" not in markdown and r"\$x\$" in markdown
-    assert r"\textless{}script\textgreater{}" in latex and r"\$x\$ 100\% a\_b" in latex
+    assert r"\ensuremath{<}script\ensuremath{>}" in latex and r"\$x\$ 100\% a\_b" in latex

@@ -10,9 +10,10 @@ from conftest import COFFEE, SAMPLE, wait_for
 from PIL import Image
 
 import afford_lib as al
-from afford_lib.cache import cache_folder
-from afford_lib.checkpoints import load_checkpoint
-from afford_lib.localization.locate_head import LocateHead
+from afford_lib.localization.locate import LocateHead
+from afford_lib.storage.cache import cache_folder
+from afford_lib.storage.checkpoints import load_checkpoint
+from afford_lib.storage.images import resize_map
 from afford_lib.training import part_select
 from afford_lib.training.recipes import make_recipe
 from afford_lib.training.weak import WeakModule
@@ -101,11 +102,11 @@ def test_a_killed_run_resumes_to_the_same_weights(small, tmp_path, capsys):
     small |= {"epochs": 30, "features": "cached", "decay_every": 20}
     program = f"import afford_lib as al; al.train({str(WEAK)!r}, **{small!r})"
     with subprocess.Popen([sys.executable, "-c", program]) as process:
-        (checkpoint,) = wait_for(lambda: list((tmp_path / "results").rglob("resume.ckpt")))
+        checkpoint, *_ = wait_for(lambda: list((tmp_path / "results").rglob("*.ckpt")))
         process.kill()
     assert al.load_runs(tmp_path / "results").empty
     with pytest.raises(al.InputError, match="not a finished run"):
-        al.WorldAfford(al.Settings(localizer=checkpoint.parent)).localize_action(COFFEE, "hold")
+        al.WorldAfford(al.Settings(localizer=checkpoint.parents[1])).localize_action(COFFEE, "hold")
     resumed = al.train(WEAK, **small)
     assert "epoch 1/30" not in capsys.readouterr().out
     assert resumed.table("curves")["epoch"].tolist() == list(range(1, 31))
@@ -136,11 +137,14 @@ def test_a_resized_copy_of_a_training_photo_is_reported(small, tmp_path):
 @pytest.mark.real
 def test_the_papers_pipeline_masks_and_aggregates(model, small):
     substitutes = {"llm": None, "clip": model.settings.clip, "proposals": "grid", "max_masks": 3}
+    substitutes["threshold"] = 0
     paper = model.with_settings(al.Settings.paper(al.train(WEAK, **small), **substitutes))
     result = paper.predict(COFFEE, "x", plan=al.Plan.parse("hold: cup | wear: helmet | hold: jug"))
     masked = result.photo.pixels * result.foreground[..., None]
-    summed = paper.localizer.maps(masked, result.plan.sub_actions[:2]).sum(axis=0)
-    assert not result.foreground.all() and np.allclose(result.coarse, summed)
+    assert {region.object for region in result.regions} == {"cup", "helmet"}
+    summed = paper.localizer.head.maps(masked, result.plan.sub_actions[:2]).sum(axis=0)
+    assert not result.foreground.all() and result.steps[2].peak is None
+    assert np.allclose(result.coarse, resize_map(summed, (400, 600)), atol=0.2)
     assert {s.action for s in paper.plan("I am thirsty").sub_actions} == {"hold"}
     with pytest.raises(al.ModelError, match="another backbone"):
         paper.with_settings(backbone="facebook/dinov2-small").localize_action(COFFEE, "hold")

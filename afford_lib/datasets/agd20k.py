@@ -5,7 +5,7 @@ from pathlib import Path
 
 from afford_lib.datasets.samples import Sample
 from afford_lib.errors import InputError
-from afford_lib.images import list_photos
+from afford_lib.storage.images import list_photos
 
 Pairing = tuple[str, str]  # action, object
 

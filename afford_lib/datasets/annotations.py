@@ -8,13 +8,19 @@ from pathlib import Path
 import filelock
 from pydantic import BaseModel, ValidationError
 
-from afford_lib.cache import digest
 from afford_lib.datasets.manifest import MANIFEST, manifest_bytes
 from afford_lib.datasets.points import Point, map_png, objects_map
 from afford_lib.datasets.samples import photo_facts
 from afford_lib.errors import InputError
-from afford_lib.files import content_digest, file_digest, read_versioned, slug, write_atomic
-from afford_lib.images import list_photos
+from afford_lib.storage.files import (
+    content_digest,
+    digest,
+    file_digest,
+    read_versioned,
+    slug,
+    write_atomic,
+)
+from afford_lib.storage.images import list_photos
 
 FORMAT_VERSION = 1
 POINTS_FILE = "annotations.json"

@@ -9,7 +9,7 @@ import filelock
 
 from afford_lib.datasets import agd20k, instructpart
 from afford_lib.errors import InputError
-from afford_lib.files import StrPath, data_folder
+from afford_lib.storage.files import StrPath, data_folder
 
 AGD20K_URL = "https://drive.google.com/uc?id=1OEz25-u1uqKfeuyCqy7hmiOv7lIWfigk"
 INSTRUCTPART_REPOSITORY = "zifuwan/InstructPart"

@@ -9,8 +9,8 @@ from afford_lib.datasets.manifest import MANIFEST, locate, read_table, write_man
 from afford_lib.datasets.points import Point, map_png, objects_map
 from afford_lib.datasets.samples import photo_facts
 from afford_lib.errors import InputError
-from afford_lib.files import StrPath, slug, write_atomic
-from afford_lib.images import list_photos, load_mask
+from afford_lib.storage.files import StrPath, slug, write_atomic
+from afford_lib.storage.images import list_photos, load_mask
 
 
 def convert_llmaff(

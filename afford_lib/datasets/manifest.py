@@ -8,8 +8,8 @@ from pathlib import Path
 
 from afford_lib.datasets.samples import Sample
 from afford_lib.errors import InputError
-from afford_lib.files import write_atomic
-from afford_lib.markup import from_cell, to_cell
+from afford_lib.storage.files import write_atomic
+from afford_lib.storage.markup import from_cell, to_cell
 
 MANIFEST = "samples.csv"
 REQUIRED = ("image", "instruction", "mask")

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from afford_lib import overlay
-from afford_lib.images import fit, resize_map
 from afford_lib.metrics import min_max
+from afford_lib.storage.images import fit, resize_map
 
 Point = tuple[float, float]  # x and y in the photo's pixels
 _SIDE = 512  # the blur is wide, so a larger photo's map is drawn at this size and enlarged

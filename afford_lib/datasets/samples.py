@@ -8,11 +8,11 @@ from typing import Self, overload
 
 import numpy as np
 
-from afford_lib import cache
 from afford_lib.errors import InputError
-from afford_lib.files import file_digest
-from afford_lib.images import first_copies, load_mask, load_photo, perceptual_hash
 from afford_lib.records import check_instruction
+from afford_lib.storage import cache
+from afford_lib.storage.files import digest, file_digest
+from afford_lib.storage.images import first_copies, load_mask, load_photo, perceptual_hash
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,12 @@ def photo_facts(path: Path) -> tuple[tuple[int, int], str]:
         photo = load_photo(path)
         return {"shape": np.array(photo.shape), "hash": np.array(perceptual_hash(photo.pixels))}
 
-    facts = cache.cached("photo-1", file_digest(path), read) if path.is_file() else read()
+    facts = cache.cached("photo facts", file_digest(path), read) if path.is_file() else read()
     return (int(facts["shape"][0]), int(facts["shape"][1])), str(facts["hash"])
+
+
+def photo_hashes(paths: Iterable[Path]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(photo_facts(path)[1] for path in paths))
 
 
 class Dataset(Sequence[Sample]):
@@ -88,7 +92,7 @@ class Dataset(Sequence[Sample]):
     @property
     def fingerprint(self) -> str:
         """A hash of the contents, which moving the folder does not change."""
-        return cache.digest([sample_key(sample) for sample in self])[:16]
+        return digest([sample_key(sample) for sample in self])[:16]
 
     def split(self, share: float = 0.2, seed: int = 0) -> tuple[Self, Self]:
         """(rest, held out), with about `share` of the photos held out and none on both sides."""
@@ -112,4 +116,4 @@ class Dataset(Sequence[Sample]):
 
 def sample_key(sample: Sample) -> str:
     labels = (sample.instruction, sample.action, sample.objects, sample.part)
-    return cache.digest(file_digest(sample.image), file_digest(sample.mask), labels)[:16]
+    return digest(file_digest(sample.image), file_digest(sample.mask), labels)[:16]

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from afford_lib import cache
 from afford_lib.encoders.hardware import Hardware, to_half
 from afford_lib.encoders.weights import State, Weights, rename
 from afford_lib.errors import ModelError
-from afford_lib.images import Photo, fit, resize_photo
+from afford_lib.storage import cache
+from afford_lib.storage.images import Photo, fit, resize_photo
 
 _TILE, _WHOLE = 224, 512
 _RENAMES = [
@@ -49,12 +49,21 @@ class Clip:
     def __init__(self, name: str, hardware: Hardware) -> None:
         self.name, self.hardware = name, hardware
         self._is_open_clip = ":" in name[2:] and not Path(name).expanduser().exists()
+        self.has_patches = not self._is_open_clip
         self._weights = Weights(name, "clip", ("config.json", "tokenizer.json"))
         self._texts: dict[str, np.ndarray] = {}
         self._recent = cache.Recent[np.ndarray](8)
 
-    @cached_property
+    @property
     def identity(self) -> str:
+        return f"{self.weights_identity} {self.hardware.precision}"
+
+    @staticmethod
+    def caption(name: str) -> str:
+        return f"a photo of a {name.replace('_', ' ')}."
+
+    @cached_property
+    def weights_identity(self) -> str:
         if not self._is_open_clip:
             return self._weights.identity
         architecture, pretrained = self.name.split(":", 1)
@@ -84,15 +93,13 @@ class Clip:
         """Unit vectors, float32 (texts, width). Each text is cached on its own."""
         known = self._texts = self._texts if len(self._texts) < 20_000 else {}
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
-            keys = [self.key(text) for text in new]
-            vectors = cache.cached_rows("clip-text-1", keys, new, self._encode_texts)
+            vectors = cache.cached_rows("CLIP texts", self.identity, new, self._encode_texts)
             known.update(zip(new, vectors.astype(np.float32), strict=True))
         return np.stack([known[text] for text in texts])
 
     def crops(self, crops: Sequence[np.ndarray]) -> np.ndarray:
         """Unit vectors, float32 (crops, width), of uint8 (h, w, 3) pictures."""
-        keys = [self.key(crop) for crop in crops]
-        vectors = cache.cached_rows("clip-crop-1", keys, list(crops), self._encode_crops)
+        vectors = cache.cached_rows("CLIP crops", self.identity, list(crops), self._encode_crops)
         return vectors.astype(np.float32)
 
     def patches(self, photo: Photo) -> np.ndarray:
@@ -103,9 +110,10 @@ class Clip:
         """
         return self._recent.get(("values", photo.key), lambda: self._two_views(photo.pixels))
 
-    def patch_vectors(self, photo: Photo) -> np.ndarray:
-        """Each patch as a unit vector comparable with `texts`."""
-        return self._recent.get(photo.key, lambda: self.finish_pooling(self.patches(photo)))
+    def patch_similarity(self, photo: Photo, texts: Sequence[str]) -> np.ndarray:
+        """Cosine similarity, (rows, columns, texts)."""
+        vectors = self._recent.get(photo.key, lambda: self.finish_pooling(self.patches(photo)))
+        return (torch.from_numpy(vectors) @ torch.from_numpy(self.texts(texts)).T).numpy()
 
     def _two_views(self, pixels: np.ndarray) -> np.ndarray:
         height, width = pixels.shape[:2]
@@ -119,8 +127,7 @@ class Clip:
         return ((torch.tensor(close) + enlarged[0].permute(1, 2, 0)) / 2).numpy()
 
     def _views(self, views: list[np.ndarray]) -> np.ndarray:
-        keys = [self.key(view) for view in views]
-        return cache.cached_rows("clip-patch-2", keys, views, self._encode_patches)
+        return cache.cached_rows("CLIP patches", self.identity, views, self._encode_patches)
 
     @torch.inference_mode()
     def finish_pooling(self, values: np.ndarray) -> np.ndarray:
@@ -128,9 +135,6 @@ class Clip:
         pool = self._trunk.attn_pool
         pooled = pool.proj(torch.tensor(values, dtype=torch.float32, device=self.hardware.device))
         return functional.normalize(pooled + pool.mlp(pool.norm(pooled)), dim=-1).cpu().numpy()
-
-    def key(self, *parts: Any) -> str:
-        return cache.digest(self.identity, self.hardware.precision, *parts)
 
     @property
     def _trunk(self) -> Any:

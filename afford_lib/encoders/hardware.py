@@ -1,6 +1,7 @@
 """Choosing the device and the number format."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,13 @@ class Hardware:
         if precision == "auto":
             precision = "bf16" if _is_fast_at_bf16(chosen) else "fp32"
         return cls(chosen, precision)
+
+    def place(self, network: torch.nn.Module) -> Any:
+        """A frozen `network` on the device. Its matrices are cast once, not by each autocast."""
+        for layer in network.modules():
+            if self.precision == "bf16" and isinstance(layer, torch.nn.Linear):
+                layer.to(torch.bfloat16)
+        return network.eval().requires_grad_(False).to(self.device)
 
     def autocast(self) -> torch.autocast:
         kind = self.device.type

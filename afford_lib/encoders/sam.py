@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from afford_lib import cache
 from afford_lib.encoders.hardware import Hardware, to_half
 from afford_lib.encoders.weights import Weights, rename
 from afford_lib.errors import ModelError
-from afford_lib.images import Photo, fit, resize_photo
+from afford_lib.storage import cache
+from afford_lib.storage.images import Photo, fit, resize_photo
 
 PATCH = 16
 _ARCHITECTURES = {768: "vit_b", 1024: "vit_l", 1280: "vit_h"}
@@ -68,13 +68,17 @@ class Sam:
             raise ModelError(f"sam={self.weights.name!r} is not a SAM checkpoint.") from error
         return network.eval().to(self.hardware.device)
 
-    def key(self, photo: Photo, side: int) -> str:
-        return cache.digest(self.weights.identity, self.hardware.precision, photo.key, side)
+    @property
+    def identity(self) -> str:
+        return f"{self.weights.identity} {self.hardware.precision}"
 
     def embed(self, photo: Photo, side: int) -> np.ndarray:
         """The costly step, once per photo: float16 (256, rows, columns)."""
-        pixels = resize_photo(photo.pixels, fit(photo.pixels.shape, side, PATCH))
-        return cache.cached("sam-1", self.key(photo, side), lambda: self._encode(pixels))["grid"]
+
+        def encode() -> cache.Arrays:
+            return self._encode(resize_photo(photo.pixels, fit(photo.pixels.shape, side, PATCH)))
+
+        return cache.cached("SAM embeddings", (self.identity, photo.key, side), encode)["grid"]
 
     @torch.inference_mode()
     def decode(self, embedding: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

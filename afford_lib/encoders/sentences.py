@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from afford_lib import cache
 from afford_lib.encoders.hardware import to_half
 from afford_lib.encoders.weights import Weights
+from afford_lib.storage import cache
 
 _REMEMBERED = 20_000
 
@@ -23,22 +23,23 @@ class Sentences:
         self.weights = Weights(name, "sentence_model", files)
         self._known: dict[str, np.ndarray] = {}
 
+    @property
+    def identity(self) -> str:
+        return self.weights.identity
+
     @cached_property
     def network(self) -> tuple[Any, Any]:
         """The model and its tokenizer."""
         import transformers
 
-        folder = self.weights.path.parent
-        transformers.logging.disable_progress_bar()
-        model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
-        return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
+        model = self.weights.pretrained("AutoModel")
+        return model, transformers.AutoTokenizer.from_pretrained(self.weights.path.parent)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """Unit vectors, float32 (texts, width)."""
         known = self._known = self._known if len(self._known) < _REMEMBERED else {}
         if new := sorted(set(texts) - known.keys(), key=lambda text: (len(text), text)):
-            keys = [cache.digest(self.weights.identity, text) for text in new]
-            vectors = cache.cached_rows("sentence-1", keys, new, self._encode, batch_size=32)
+            vectors = cache.cached_rows("sentence vectors", self.identity, new, self._encode, 32)
             known.update(zip(new, vectors.astype(np.float32), strict=True))
         return np.stack([known[text] for text in texts])
 

@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import safetensors.torch
 import torch
 
-from afford_lib.cache import digest
 from afford_lib.errors import ModelError
-from afford_lib.files import file_digest
+from afford_lib.storage.files import digest, file_digest
 
 State = dict[str, torch.Tensor]
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -44,7 +44,9 @@ class Weights:
     def identity(self) -> str:
         """The hub commit, or the content's hash for local files."""
         if Path(self.name).expanduser().exists():
-            return f"{Path(self.name).name}@{file_digest(self.path)}"
+            beside = [self.path.with_name(name) for name in self.other_files]
+            contents = [file_digest(path) for path in (self.path, *beside) if path.is_file()]
+            return f"{Path(self.name).name}@{digest(contents)[:16]}"
         return f"{self.name}@{self.path.parent.name[:12]}"
 
     @cached_property
@@ -61,6 +63,25 @@ class Weights:
             return dict(torch.load(self.path, map_location="cpu", weights_only=True))
         except Exception as error:
             raise ModelError(f"{self.path} is damaged or holds no weights: {error}") from error
+
+    def pretrained(self, kind: str, **options: Any) -> Any:
+        """The network in fp32, as the transformers class named `kind` loads it."""
+        import transformers
+
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.disable_progress_bar()
+        transformers.logging.set_verbosity_error()  # it lists the tensors that it has no use for
+        try:
+            network, report = getattr(transformers, kind).from_pretrained(
+                self.path.parent, dtype=torch.float32, output_loading_info=True, **options
+            )
+        except Exception as error:
+            raise ModelError(f"Cannot load {self.setting}={self.name!r}: {error}") from error
+        finally:
+            transformers.logging.set_verbosity(verbosity)
+        if missing := sorted(k for k in report["missing_keys"] if not k.startswith("pooler.")):
+            raise ModelError(f"{self.setting}={self.name!r} has no weights for {missing[0]}.")
+        return network.eval()
 
     def _find_in(self, folder: Path) -> Path:
         weights = next((n for n in _WEIGHT_FILES if (folder / n).is_file()), _WEIGHT_FILES[0])

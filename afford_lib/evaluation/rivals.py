@@ -8,29 +8,35 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from afford_lib.datasets import Dataset, Sample
-from afford_lib.datasets.samples import photo_facts
+from afford_lib.datasets.samples import Dataset, Sample, photo_facts
 from afford_lib.errors import InputError
-from afford_lib.evaluation.scoring import score_map
-from afford_lib.files import is_stray
-from afford_lib.images import PHOTO_SUFFIXES, load_image, load_mask, match_shape, resize_map
+from afford_lib.evaluation.scoring import score_map, score_prediction
+from afford_lib.prediction import Prediction
+from afford_lib.storage.files import is_stray
+from afford_lib.storage.images import (
+    PHOTO_SUFFIXES,
+    as_map,
+    check_proportions,
+    load_image,
+    load_mask,
+    match_shape,
+    resize_map,
+)
 
 
 def answer_by_function(
-    function: Callable[[Image.Image, str], np.ndarray], given: str, sample: Sample
+    function: Callable[[Image.Image, str], Any], given: str, sample: Sample
 ) -> dict[str, Any]:
     text = str(sample.action) if given == "action" else sample.instruction
-    heat = _fit(function(load_image(sample.image), text), sample, "The function's map")
-    return _score(heat, sample)
+    answer, truth = function(load_image(sample.image), text), sample.truth()
+    if not isinstance(answer, Prediction):
+        return score_map(_fit(answer, sample, "The function's map"), truth)
+    check_proportions(answer.photo.shape, truth.shape, "The function's prediction")
+    return score_prediction(answer, truth)
 
 
 def answer_by_file(maps: dict[Sample, Path], sample: Sample) -> dict[str, Any]:
-    return _score(_read_map(maps[sample], sample), sample)
-
-
-def _score(heat: np.ndarray, sample: Sample) -> dict[str, Any]:
-    found = bool(heat.any())
-    return {"found": found} | score_map(heat, sample.truth(), found)
+    return score_map(_read_map(maps[sample], sample), sample.truth())
 
 
 def find_maps(folder: Path, dataset: Dataset) -> dict[Sample, Path]:
@@ -68,15 +74,6 @@ def _read_map(path: Path, sample: Sample) -> np.ndarray:
 
 def _fit(values: Any, sample: Sample, name: str) -> np.ndarray:
     """At the photo's size. A square map is taken to cover the squashed photo, as most nets' do."""
-    heat = np.asarray(getattr(values, "heatmap", values))
-    if (
-        heat.ndim != 2
-        or not heat.size
-        or heat.dtype.kind not in "biuf"
-        or not np.isfinite(heat).all()
-    ):
-        raise InputError(
-            f"{name} must be a 2-D array of finite numbers; its shape is {heat.shape}."
-        )
+    heat = as_map(values, name)
     shape = photo_facts(sample.image)[0]
     return resize_map(heat, shape) if len(set(heat.shape)) == 1 else match_shape(heat, shape, name)

@@ -1,35 +1,49 @@
 """One sample's scores, and the baselines that need no model."""
 
+from typing import Any
+
 import numpy as np
 from PIL import Image
 
 from afford_lib import metrics
-from afford_lib.images import resize_map
+from afford_lib.prediction import Prediction
+from afford_lib.storage.images import resize_map, resize_mask
 
 PROTOCOL_SHAPE = (224, 224)
 
 
-def score_map(
-    heat: np.ndarray, truth: np.ndarray, found: bool, foreground: np.ndarray | None = None
-) -> dict[str, float]:
-    """Arrays are at the photo's size. With no `foreground`, the map's upper half stands in."""
+def score_prediction(result: Prediction, truth: np.ndarray) -> dict[str, Any]:
+    shown = "; ".join(str(step.sub_action) for step in result.steps if step.coarse is not None)
+    heat = resize_map(result.heatmap, truth.shape)
+    foreground = resize_mask(result.foreground, truth.shape)
+    return score_map(heat, truth) | {"plan": shown} | score_mask(foreground, truth)
+
+
+def score_mask(foreground: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """Only a method that outlines objects has these; a cut through a map is another thing."""
     if not truth.any():
-        return {"absent_accuracy": float(not found)}
+        return {}
+    wanted = truth > 0.5
+    return metrics.overlap(foreground, wanted) | {"coverage": metrics.coverage(foreground, wanted)}
+
+
+def score_map(heat: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """Both are at the photo's size. A map of zeros means "not found"."""
+    found = bool(heat.any())
+    if not truth.any():
+        return {"found": found, "absent_accuracy": float(not found)}
     small = metrics.min_max(resize_map(heat, PROTOCOL_SHAPE))
     small_truth = resize_map(truth, PROTOCOL_SHAPE)
     if not small_truth.any():  # a speck can fall between the samples of a plain resize
         small_truth = np.asarray(
             Image.fromarray(truth).resize(PROTOCOL_SHAPE, Image.Resampling.BOX)
         )
-    if foreground is None:
-        foreground = metrics.min_max(heat) > 0.5
     return {
+        "found": found,
         "kld": metrics.kld(small, small_truth),
         "sim": metrics.sim(small, small_truth),
         "nss": metrics.nss(small, small_truth),
         "hit": metrics.hit(heat, truth),
-        **metrics.overlap(foreground, truth > 0.5),
-        "coverage": metrics.coverage(foreground, truth > 0.5),
         "false_not_found": float(not found),
     }
 

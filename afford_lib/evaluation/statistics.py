@@ -11,6 +11,7 @@ MEASURES = (
     *("kld", "sim", "nss", "hit", "iou", "precision", "recall", "coverage"),
     *("absent_accuracy", "false_not_found", "object_precision", "object_recall", "trained_on"),
 )
+DEFAULT_MEASURES = ("kld", "sim", "nss", "hit")
 _RESAMPLES = 2000
 
 
@@ -52,7 +53,7 @@ def average_repeats(scores: pd.DataFrame) -> pd.DataFrame:
 
 def results_table(
     rows: Mapping[str, pd.DataFrame],
-    measures: Sequence[str] = ("kld", "sim", "nss", "hit"),
+    measures: Sequence[str] = DEFAULT_MEASURES,
     against: str | None = None,
 ) -> pd.DataFrame:
     """Means with intervals for each named set of scores, or paired differences from `against`."""

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from afford_lib.datasets import Sample
-from afford_lib.images import bounding_box, fit, load_photo, resize_map, resize_mask
+from afford_lib.datasets.samples import Sample
 from afford_lib.pipeline import WorldAfford
 from afford_lib.prediction import Prediction
 from afford_lib.reasoning import vocabulary
 from afford_lib.records import Plan, Region, SubAction
+from afford_lib.storage.images import bounding_box, fit, load_photo, resize_map, resize_mask
 
 
-def true_plan(sample: Sample, model: WorldAfford) -> Plan:
+def true_plan(sample: Sample) -> Plan | None:
     """The labelled objects. A sample that labels none keeps the reasoner's plan."""
     if not sample.objects:
-        return model.plan(sample.instruction)
+        return None
     steps = []
     for name in sample.objects:
         entry = vocabulary.find_head(name)
@@ -24,20 +24,21 @@ def true_plan(sample: Sample, model: WorldAfford) -> Plan:
     return Plan(tuple(steps))
 
 
-def predict_given(model: WorldAfford, sample: Sample, given: str) -> Prediction:
-    """`given` is "plan"; "selection", the best choice among the proposals too; or "mask"."""
-    photo, plan = load_photo(sample.image), true_plan(sample, model)
-    if given == "plan":
+def predict_given(model: WorldAfford, sample: Sample, plan: Plan, given: str) -> Prediction:
+    """`given` is up to "plan"; "selection", the best choice among the proposals too; or "mask"."""
+    photo = load_photo(sample.image)
+    if given in ("instruction", "plan"):
         return model.predict(photo, sample.instruction, plan=plan)
     truth = sample.truth() > 0.5
     chosen: list[Region] = []
     if given == "selection":
-        chosen = _best_union(model.ground(photo, sample.instruction, plan), truth)
+        proposed = [region for region in model.ground(photo, plan) if region.object in plan.objects]
+        chosen = _best_union(proposed, truth)
     elif truth.any() and plan.objects:
         mask = resize_map(truth, fit(photo.shape, 256)) > 0
         box = bounding_box(truth)
         chosen = [Region(plan.objects[0], 1.0, box, mask, photo.shape)] if mask.any() else []
-    return model.localize(photo, sample.instruction, plan, chosen, chosen)
+    return model.localize(photo, plan, chosen, chosen)
 
 
 def _best_union(regions: list[Region], truth: np.ndarray) -> list[Region]:

@@ -4,15 +4,26 @@ The constants were chosen on held-out photos of InstructPart/train, and on Scene
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import torch
 from scipy import ndimage
 
-from afford_lib.images import Box, Photo, bounding_box, fit, resize_map, widen
-from afford_lib.localization import Localizer
-from afford_lib.records import Region, SubAction, union
+from afford_lib.encoders.clip import Clip
+from afford_lib.localization.trained import OnHead, TrainedHead
+from afford_lib.records import Region, Regions, SubAction, union
+from afford_lib.storage.images import (
+    Box,
+    ImageLike,
+    Photo,
+    bounding_box,
+    fit,
+    load_photo,
+    resize_map,
+    widen,
+)
 
 _CANVAS = 256  # long side of the maps, before they are enlarged to the photo
 _CLOSE_UPS = 3
@@ -25,8 +36,25 @@ _SPILL_FAR = 0.2  # the share of that which is kept anywhere else
 _WHOLE, _WHOLE_WITH_PART = 0.95, 0.6
 
 
-def localize(
-    localizer: Localizer,
+@dataclass(frozen=True)
+class OnObjects(OnHead):
+    clip: Clip | None  # for hints; None for a CLIP that gives no patches
+
+    def __call__(self, image: ImageLike, step: SubAction, regions: Sequence[Region]) -> np.ndarray:
+        photo, hints = load_photo(image), dict[str | None, np.ndarray]()
+        for name in filter(None, (step.object, step.part)):
+            if self.clip:
+                hints[name] = self.clip.patch_similarity(photo, [self.clip.caption(name)])[..., 0]
+        ranked = regions.ranked if isinstance(regions, Regions) else regions
+        steps = self.head.queries(step)
+        return np.mean(_localize(self.head, photo, steps, hints, ranked, regions), axis=0)
+
+    def models(self) -> dict[str, str]:
+        return self.head.models() | ({"clip": self.clip.weights_identity} if self.clip else {})
+
+
+def _localize(
+    localizer: TrainedHead,
     photo: Photo,
     steps: Sequence[SubAction],
     hints: Mapping[str | None, np.ndarray],
@@ -54,7 +82,7 @@ def localize(
         for name, weight in ((step.object, _OBJECT_HINT), (step.part, _PART_HINT)):
             if name in hints:
                 heat *= np.exp(weight * (resize_map(hints[name], canvas) - hints[name].max()))
-        regions = [region for region in chosen if region.object == step.object]
+        regions = list(chosen)
         even = (1 - localizer.familiarity(step)) * (_WHOLE_WITH_PART if step.part else _WHOLE)
         results.append(_keep_on(_unit(heat), regions, even))
     return results

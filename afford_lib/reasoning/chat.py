@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from afford_lib.cache import cache_folder, digest
 from afford_lib.errors import LLMError, warn
-from afford_lib.files import slug, write_json
-from afford_lib.privacy import redact
 from afford_lib.settings import Settings
+from afford_lib.storage.cache import cache_folder
+from afford_lib.storage.files import digest, slug, write_json
+from afford_lib.storage.privacy import redact
 
 FORMAT_VERSION = 1
 _RETRY_PAUSES = (0.5, 2.0)

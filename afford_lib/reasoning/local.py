@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -46,10 +46,22 @@ _NOT_THINGS = tuple(
 
 
 class LocalReasoner:
-    def __init__(self, sentences: Sentences) -> None:
-        self.sentences, self.ranker = sentences, Ranker(sentences)
+    def __init__(self, sentences: Sentences, k: int, predicates: Sequence[str] = ()) -> None:
+        self.sentences, self.k, self.predicates = sentences, k, predicates
 
-    def plan(self, instruction: str, k: int, predicates: Sequence[str] | None = None) -> Plan:
+    @property
+    def identity(self) -> str:
+        return f"{self.sentences.identity} {self.k} {self.predicates}"
+
+    def models(self) -> dict[str, str]:
+        return {"sentence_model": self.sentences.identity}
+
+    @property
+    def ranker(self) -> Ranker:
+        return _shared_ranker(self.sentences)
+
+    def __call__(self, instruction: str, image: object = None) -> Plan:
+        k, predicates = self.k, self.predicates
         mentions = [m for m in find_mentions(instruction) if self._is_thing(m)][:_MOST_NAMED]
         wanted = [m for m in mentions if not m.refused]
         is_bare = content_words(instruction) <= {w for m in wanted for w in content_words(m.name)}
@@ -180,6 +192,11 @@ class LocalReasoner:
     def _nearest(self, action: str, predicates: Sequence[str]) -> str:
         spelled = [predicate.replace("_", " ") for predicate in predicates]
         return predicates[int((self.sentences(spelled) @ self.sentences([action])[0]).argmax())]
+
+
+@lru_cache(1)
+def _shared_ranker(sentences: Sentences) -> Ranker:
+    return Ranker(sentences)
 
 
 def _spoken_use(entry: Entry, text: str, name: str) -> Use | None:

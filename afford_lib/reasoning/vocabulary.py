@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
+_OBJECTS = Path(__file__).with_name("vocabulary.txt").read_text(encoding="utf-8")
+_SITUATIONS = Path(__file__).with_name("situations.txt").read_text(encoding="utf-8")
 # People use these names for one another.
 _LOOK_ALIKE = (
     ("cup", "mug"),
@@ -53,7 +55,7 @@ def leading_verbs(phrase: str) -> list[str]:
 @cache
 def entries() -> tuple[Entry, ...]:
     situations: dict[str, list[str]] = {}
-    for phrases, names in _rows("situations.txt"):
+    for phrases, names in _rows(_SITUATIONS):
         for name in names.split(", "):
             situations.setdefault(name, []).extend(phrases.split("; "))
     return tuple(
@@ -63,7 +65,7 @@ def entries() -> tuple[Entry, ...]:
             purposes=tuple(purposes.split("; ")),
             situations=tuple(situations.get(names.split(", ")[0], ())),
         )
-        for names, uses, purposes in _rows("vocabulary.txt")
+        for names, uses, purposes in _rows(_OBJECTS)
     )
 
 
@@ -105,8 +107,7 @@ def noun_forms(noun: str) -> list[str]:
     return [noun, *(noun[: -len(old)] + new for old, new in endings if noun.endswith(old))]
 
 
-def _rows(file_name: str) -> list[list[str]]:
-    text = (resources.files("afford_lib.reasoning") / file_name).read_text(encoding="utf-8")
+def _rows(text: str) -> list[list[str]]:
     return [line.split(" | ") for line in text.splitlines() if not line.startswith("#")]
 
 

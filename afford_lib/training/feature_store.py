@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from afford_lib import cache
 from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import to_half
-from afford_lib.files import content_digest, file_digest, write_atomic
-from afford_lib.images import load_photo, resize_photo
+from afford_lib.storage import cache
+from afford_lib.storage.files import content_digest, digest, file_digest, write_atomic
+from afford_lib.storage.images import load_photo, resize_photo
+from afford_lib.storage.provenance import code_digests
 
 _SHARD = 64  # photos; a kill loses at most one shard's work
 _BATCH = 8
@@ -29,10 +30,11 @@ class FeatureStore:
 
     def __init__(self, paths: Sequence[Path], dino: Dino, beta: float, side: int) -> None:
         self._places: dict[Path, tuple[Path, int]] = {}
+        maker = (dino.identity, float(beta), side, code_digests(_write_shard))
         for start in tqdm(range(0, len(paths), _SHARD), "features", delay=3, mininterval=5):
             photos = paths[start : start + _SHARD]
-            key = dino.key([file_digest(path) for path in photos], float(beta), side)
-            folder = cache.cache_folder() / "shards-1" / key
+            key = digest(maker, [file_digest(path) for path in photos])
+            folder = cache.cache_folder() / "training features" / key
             # A shard is named by its own hash, which reveals a damaged one.
             whole = (path for path in folder.glob("*.npy") if file_digest(path) == path.stem)
             shard = next(whole, None) or _write_shard(folder, photos, dino, beta, side)

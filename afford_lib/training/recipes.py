@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from afford_lib.checkpoints import find_checkpoint
 from afford_lib.errors import InputError
+from afford_lib.storage.checkpoints import find_checkpoint
 
 DINO_V1, DINO_V2 = "facebook/dino-vits16", "facebook/dinov2-small"
 # Of DINOv2-small's six heads, those whose class-token attention lies on the object in training
@@ -83,7 +83,7 @@ PRESETS: dict[str, Recipe] = {
 }
 
 
-def make_recipe(preset: str, **changes: Any) -> Recipe:
+def make_recipe(preset: str, **changes: Any) -> Any:
     if preset not in PRESETS:
         raise InputError(f"There is no recipe {preset!r}; choose from {', '.join(PRESETS)}.")
     return type(PRESETS[preset])(**(PRESETS[preset].model_dump() | changes))

@@ -13,17 +13,20 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from afford_lib import cache
-from afford_lib.datasets import Dataset, Sample
-from afford_lib.encoders.dino import STAGE, Dino
+from afford_lib.datasets.samples import Dataset, Sample, photo_hashes
+from afford_lib.encoders.dino import LAST_BLOCKS, Dino
+from afford_lib.encoders.hardware import Hardware
 from afford_lib.encoders.sentences import Sentences
 from afford_lib.errors import InputError
-from afford_lib.images import load_photo
-from afford_lib.localization.text_head import SIDE, UPSCALE, TextHead, encode_steps
+from afford_lib.localization.text_head import SIDE, UPSCALE, WIDTH, TextHead, encode_steps
 from afford_lib.reasoning import vocabulary
 from afford_lib.reasoning.local import LocalReasoner
 from afford_lib.records import SubAction
-from afford_lib.training.logged import LoggedModule
+from afford_lib.storage.checkpoints import CheckpointInfo, load_checkpoint
+from afford_lib.storage.files import digest
+from afford_lib.storage.images import load_photo
+from afford_lib.storage.privacy import redact
+from afford_lib.training.fitting import EPOCH_MEANS, Job
 from afford_lib.training.recipes import HeadRecipe
 from afford_lib.training.views import View, views_of
 
@@ -40,9 +43,47 @@ class Item:
 
     sample: Sample
     view: View
-    key: str  # of its cached tokens
+    key: str  # of its pixels
     target: Tensor
     steps: list[SubAction]  # the ways of asking for it
+
+
+def build(dataset: Dataset, recipe: HeadRecipe) -> Job:
+    dino = Dino(recipe.backbone, Hardware.choose(recipe.device, recipe.precision))
+    sentences = Sentences(recipe.sentence_model)
+    frozen = {"backbone": dino.weights.fingerprint, "sentence_model": sentences.weights.fingerprint}
+    architecture = {
+        "token_width": len(LAST_BLOCKS) * dino.config["hidden_size"],
+        "text_width": sentences(["handle"]).shape[1],
+        "width": WIDTH,
+        "members": recipe.members,
+    }
+    torch.manual_seed(recipe.seed)
+    head = TextHead(**architecture)
+    objects = {name for sample in dataset for name in sample.objects}
+    hashes = photo_hashes(sample.image for sample in dataset)
+    if recipe.start_path:
+        state, base = load_checkpoint(recipe.start_path)
+        if (base.architecture, base.fingerprints) != (architecture, frozen):
+            raise InputError(
+                f"start_from={recipe.start_from!r} is not a text head with these members, "
+                "this backbone and this sentence model."
+            )
+        head.load_state_dict(state)
+        objects, hashes = objects | set(base.objects), (*base.photo_hashes, *hashes)
+    data = HeadData(dataset, recipe, dino, sentences)
+    info = CheckpointInfo(
+        kind="text",
+        architecture=architecture,
+        beta=recipe.beta,
+        side=SIDE,
+        backbone=redact(recipe.backbone),
+        fingerprints=frozen,
+        objects=tuple(sorted(objects)),
+        photo_hashes=hashes,
+        training=redact(recipe.model_dump()),
+    )
+    return Job(HeadModule(head, recipe, data.steps_per_epoch), data, info, torch.float16)
 
 
 def ways_of_asking(sample: Sample, reasoner: LocalReasoner) -> list[SubAction]:
@@ -50,7 +91,7 @@ def ways_of_asking(sample: Sample, reasoner: LocalReasoner) -> list[SubAction]:
     name = sample.objects[0] if sample.objects else None
     steps = []
     for wording in (sample.instruction, sample.instruction, *sample.wordings):
-        planned = reasoner.plan(wording, k=8).sub_actions
+        planned = reasoner(wording).sub_actions
         entry = name and vocabulary.find_head(name)
         same = [
             s
@@ -70,7 +111,7 @@ class HeadData(lightning.LightningDataModule):
     ) -> None:
         super().__init__()
         self.recipe, self.dino, self.sentences = recipe, dino, sentences
-        reasoner = LocalReasoner(sentences)
+        reasoner = LocalReasoner(sentences, k=8)
         samples = tqdm(dataset, "features", delay=3, mininterval=5)
         items = [item for sample in samples for item in self._items(sample, reasoner)]
         if not items:
@@ -99,15 +140,15 @@ class HeadData(lightning.LightningDataModule):
                 target = functional.adaptive_avg_pool2d(
                     torch.tensor(visible)[None], UPSCALE * rows
                 )[0]
-                key = self.dino.key(pixels, float(self.recipe.beta), "tokens")
+                key = digest(pixels)
                 yield Item(sample, view, key, target / target.sum(), steps)
 
     def _tokens(self, items: list[Item]) -> Tensor:
         def read(item: Item) -> np.ndarray:
-            if stored := cache.lookup(STAGE, item.key):
-                return stored["tokens"]
-            pixels = item.view.pixels(load_photo(item.sample.image))
-            return self.dino.cached(pixels, self.recipe.beta, "tokens")
+            def pixels() -> np.ndarray:
+                return item.view.pixels(load_photo(item.sample.image))
+
+            return self.dino.cached_later(item.key, pixels, self.recipe.beta, "tokens")
 
         return torch.from_numpy(np.stack([read(item) for item in items]))
 
@@ -149,11 +190,11 @@ def _distractor(item: Item, pool: list[Item], rng: np.random.Generator) -> Item 
     return None
 
 
-class HeadModule(LoggedModule):
+class HeadModule(lightning.LightningModule):
     head: TextHead
 
     def __init__(self, head: TextHead, recipe: HeadRecipe, steps_per_epoch: int) -> None:
-        super().__init__(recipe.seed)
+        super().__init__()
         self.head, self.recipe, self.total_steps = head, recipe, recipe.epochs * steps_per_epoch
 
     def training_step(self, batches: list[Batch]) -> Tensor:
@@ -162,7 +203,7 @@ class HeadModule(LoggedModule):
             kept = functional.dropout(torch.ones_like(tokens[:, :1, :1]).float(), _CHANNEL_DROPOUT)
             grid = member.get_submodule("project")(tokens * kept)
             losses.append(functional.kl_div(member(grid, texts), target, reduction="batchmean"))
-        self.record({"loss": torch.stack(losses).mean()})
+        self.log("loss", torch.stack(losses).mean(), **EPOCH_MEANS)
         return torch.stack(losses).sum()
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:

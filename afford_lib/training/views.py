@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afford_lib.images import Photo, resize_photo
+from afford_lib.storage.images import Photo, resize_photo
 
 # (side in pixels, smallest share of the photo's sides, mirrored). Small views stand for the
 # crops of small objects that the head gets in a cluttered scene.

@@ -11,17 +11,44 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
 from afford_lib.datasets.agd20k import WeakPhotos
+from afford_lib.datasets.samples import photo_hashes
 from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import Hardware
-from afford_lib.images import load_photo, resize_photo
-from afford_lib.localization.locate_head import LocateHead
+from afford_lib.errors import InputError
+from afford_lib.localization.locate import LocateHead
+from afford_lib.storage.checkpoints import CheckpointInfo
+from afford_lib.storage.images import load_photo, resize_photo
+from afford_lib.storage.privacy import redact
 from afford_lib.training import part_select
 from afford_lib.training.feature_store import FeatureStore, descriptors
-from afford_lib.training.logged import LoggedModule
+from afford_lib.training.fitting import EPOCH_MEANS, Job
 from afford_lib.training.recipes import WeakRecipe
 
 EXOCENTRIC = 3
 _CONCENTRATION_WEIGHT = 0.07
+
+
+def build(photos: WeakPhotos, recipe: WeakRecipe) -> Job:
+    dino = Dino(recipe.backbone, Hardware.choose(recipe.device, recipe.precision))
+    patch, heads = dino.config["patch_size"], dino.config["num_attention_heads"]
+    if recipe.side % patch:
+        raise InputError(f"side={recipe.side} is not a multiple of the backbone's patch, {patch}.")
+    if not set(recipe.saliency_heads) <= set(range(heads)):
+        raise InputError(f"saliency_heads must be from 0 to {heads - 1}.")
+    info = CheckpointInfo(
+        kind="locate",
+        architecture={"width": dino.config["hidden_size"], "actions": len(photos.actions)},
+        beta=recipe.beta,
+        side=recipe.side,
+        backbone=redact(recipe.backbone),
+        fingerprints={"backbone": dino.weights.fingerprint},
+        actions=photos.actions,
+        photo_hashes=photo_hashes(photos.paths),
+        training=redact(recipe.model_dump()),
+    )
+    torch.manual_seed(recipe.seed)
+    module = WeakModule(LocateHead(**info.architecture), recipe)
+    return Job(module, WeakData(photos, recipe, dino), info)
 
 
 class Epoch(Dataset):
@@ -97,9 +124,9 @@ def read_batch(
     return exo_maps, head(ego_keys), ego_keys.flatten(1, 2), selection
 
 
-class WeakModule(LoggedModule):
+class WeakModule(lightning.LightningModule):
     def __init__(self, head: LocateHead, recipe: WeakRecipe) -> None:
-        super().__init__(recipe.seed)
+        super().__init__()
         self.head, self.recipe = head, recipe
 
     def on_fit_start(self) -> None:
@@ -127,7 +154,8 @@ class WeakModule(LoggedModule):
         loss = loss + _CONCENTRATION_WEIGHT * losses["concentration"]
         if self.current_epoch > 0:  # in the first, the exocentric maps mean nothing yet
             loss = loss + losses["prototype"]
-        self.record({"loss": loss, **losses, "with_prototype": selection.valid.float().mean()})
+        share = selection.valid.float().mean()
+        self.log_dict({"loss": loss, **losses, "with_prototype": share}, **EPOCH_MEANS)
         return loss
 
     def configure_optimizers(self) -> Any:

@@ -1,0 +1,34 @@
+"""The computations behind the notebooks' tables."""
+
+from afford_lib.experiments.studies.ablations import (
+    ablate,
+    covered_by,
+    paper_variants,
+    quoted_tables,
+    score_variants,
+)
+from afford_lib.experiments.studies.errors_by_stage import errors_by_stage
+from afford_lib.experiments.studies.kinds import cross_validate_kinds
+from afford_lib.experiments.studies.localizers import attention_density, prototypes, saliency
+from afford_lib.experiments.studies.prompts import compare_prompting, reasoning_trace, score_plans
+from afford_lib.experiments.studies.saving import save_study
+from afford_lib.experiments.studies.thresholds import best_selection, selection_scores
+
+__all__ = [
+    "ablate",
+    "attention_density",
+    "best_selection",
+    "compare_prompting",
+    "covered_by",
+    "cross_validate_kinds",
+    "errors_by_stage",
+    "paper_variants",
+    "prototypes",
+    "quoted_tables",
+    "reasoning_trace",
+    "saliency",
+    "save_study",
+    "score_plans",
+    "score_variants",
+    "selection_scores",
+]

@@ -1,0 +1,1 @@
+"""Reading and writing: photos, tables, checkpoints, runs and the cache."""
