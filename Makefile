@@ -24,7 +24,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 screenshots: $(VENV)/.browser
-	AFFORD_SCREENSHOTS=docs/images $(BIN)/pytest tests/test_browser.py
+	AFFORD_SCREENSHOTS=out/screenshots $(BIN)/pytest tests/test_browser.py
+	cp out/screenshots/explore.jpg out/screenshots/annotate.jpg docs/images
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

@@ -38,4 +38,5 @@ from .storage.tables import export_table as export_table
 from .training.train import train as train
 from .ui import plots as plots
 from .ui.annotator import annotate as annotate
+from .ui.as_code import explored as explored
 from .ui.explorer import explore as explore

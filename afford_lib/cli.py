@@ -2,9 +2,11 @@
 
 import argparse
 import ast
+import contextlib
 import json
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pydantic
@@ -13,33 +15,71 @@ import afford_lib as al
 from afford_lib.errors import AffordError, InputError
 from afford_lib.storage.privacy import redact
 
+_NUMBER = re.compile(r"-?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
+_KEYWORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = parse(arguments)
     try:
         return int(options.run(options) or 0)
     except (AffordError, pydantic.ValidationError, OSError) as error:
         print(redact(f"afford: {error}"), file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
 
 
-def parse_values(pairs: Sequence[str]) -> dict[str, Any]:
-    """name=value, where the value is JSON, a Python literal, or else text."""
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """name=value may stand before, between or after the options."""
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if strays := [word for word in rest if "values" not in options or not re.match(r"\w+=", word)]:
+        parser.error(f"unrecognized arguments: {redact(' '.join(strays))}")
+    if rest:
+        options.values += rest
+    return options
+
+
+def parse_values(pairs: Sequence[str], texts: Collection[str] = ()) -> dict[str, Any]:
+    """name=value. Only what is plainly a number, a keyword or a list is one; the rest is text.
+
+    For the names in `texts`, a number is text too.
+    """
     values = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"Write name=value, not {pair!r}.")
-        try:
-            values[name] = json.loads(text)
-        except ValueError:
-            try:
-                values[name] = ast.literal_eval(text)
-            except (ValueError, SyntaxError):
-                if text.startswith("["):
-                    raise InputError(f'Quote the texts in a list: {name}=\'["a", "b"]\'.') from None
-                values[name] = text
+        if name in values:
+            raise InputError(f"{name} is given twice.")
+        if _NUMBER.fullmatch(text):
+            values[name] = text if name in texts else ast.literal_eval(text)
+        elif text.startswith(("[", "{")) or re.fullmatch(r"""(["']).*\1|\(.*,.*\)""", text):
+            values[name] = _literal(name, text)
+        else:
+            values[name] = _KEYWORDS.get(text, text)
     return values
+
+
+def _literal(name: str, text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
+    with contextlib.suppress(ValueError, SyntaxError):
+        nodes = (n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Constant))
+        numbers = (ast.get_source_segment(text, n) for n in nodes if type(n.value) in (int, float))
+        if all(_NUMBER.fullmatch(str(number)) for number in numbers):
+            return ast.literal_eval(text)
+    if re.match(r"\{\w+\}", text):  # a prompt that opens with {instruction}
+        return text
+    raise InputError(f'Quote the texts in a list: {name}=\'["a", "b"]\'.')
+
+
+def _parameters(options: argparse.Namespace) -> dict[str, Any]:
+    from afford_lib.experiments.notebooks import Notebook
+
+    defaults = Notebook.read(options.notebook).defaults
+    return parse_values(options.values, [n for n in defaults if isinstance(defaults[n], str)])
 
 
 def _model(options: argparse.Namespace) -> Any:
@@ -84,13 +124,13 @@ def _train(options: argparse.Namespace) -> None:
 def _execute(options: argparse.Namespace) -> None:
     from afford_lib.experiments.execution import execute
 
-    execute(options.notebook, options.output, parse_values(options.values))
+    execute(options.notebook, options.output, _parameters(options))
     print(f"Wrote {redact(options.output)}")
 
 
 def _sweep(options: argparse.Namespace) -> bool:
     slurm = None if options.slurm is None else parse_values(options.slurm)
-    grid = parse_values(options.values)
+    grid = _parameters(options)
     table = al.sweep(
         options.notebook, grid, results=options.results, jobs=options.jobs, slurm=slurm
     )

@@ -17,14 +17,30 @@ def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
     return resize_photo(pixels, fit(pixels.shape, side)) if max(pixels.shape[:2]) > side else pixels
 
 
-def with_heat(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """Colour the photo by `heat`, from 0 to 1 and of any size; cold areas are only dimmed."""
+def heat_colours() -> np.ndarray:
+    """RGBA from 0 to 1 for 256 levels of heat: plasma, fading out towards zero."""
     from matplotlib import colormaps
 
-    heat = resize_map(heat, pixels.shape).clip(0, 1)
-    colours = colormaps["turbo"](0.15 + 0.8 * heat, bytes=True)[..., :3]
-    opacity = 0.75 * np.minimum(1, 3 * heat)[..., None]
-    return (pixels * (0.75 - 0.7 * opacity) + colours * opacity).clip(0, 255).astype(np.uint8)
+    levels = np.linspace(0, 1, 256)
+    return np.column_stack([colormaps["plasma"](levels)[:, :3], 0.8 * np.minimum(1, 2.5 * levels)])
+
+
+def with_heat(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """Colour the photo by `heat`, from 0 to 1 and of any size. Cold areas stay as they are."""
+    levels = np.rint(255 * resize_map(heat, pixels.shape).clip(0, 1)).astype(np.uint8)
+    layer = Image.fromarray(np.rint(255 * heat_colours()).astype(np.uint8)[levels])
+    photo = Image.fromarray(pixels).convert("RGBA")
+    return np.array(Image.alpha_composite(photo, layer).convert("RGB"))
+
+
+def key_html() -> str:
+    """The colour key of `with_heat`."""
+    stops = (f"rgba({r:.0%},{g:.0%},{b:.0%},{a:.2f})" for r, g, b, a in heat_colours()[::17])
+    return (
+        "<div style='font-size:12px;line-height:2'>heat 0 <span style='display:inline-block;"
+        "width:9em;height:.8em;border:1px solid #888;"
+        f"background:linear-gradient(to right,{','.join(stops)})'></span> 1 (act here)</div>"
+    )
 
 
 def with_outlines(

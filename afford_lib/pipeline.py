@@ -47,13 +47,14 @@ class WorldAfford:
         """A model with other settings that keeps the replaced stages and the loaded networks."""
         changed = (settings or self.settings).replace(**changes)
         other = copy.copy(self)
-        other._assemble(Configuration(changed, self._configuration.networks), self._given())
+        configuration = Configuration(changed, self._configuration.networks)
+        other._assemble(configuration, self.replaced_stages())
         return other
 
     def with_stages(self, **given: Reasoner | Grounder | Localizer | None) -> Self:
         """A model with these stages replaced, or for None restored, that shares the networks."""
         other = copy.copy(self)
-        other._assemble(self._configuration, self._given() | given)
+        other._assemble(self._configuration, self.replaced_stages() | given)
         return other
 
     def predict(
@@ -143,7 +144,7 @@ class WorldAfford:
     @property
     def action_localizer(self) -> Localizer:
         """What `localize_action` asks: a replaced localizer, or else the head on the photo."""
-        return self._given().get("localizer") or self._configuration.action_localizer()
+        return self.replaced_stages().get("localizer") or self._configuration.action_localizer()
 
     def _assemble(self, configuration: Configuration, given: dict[str, Any]) -> None:
         self._configuration, self.rules = configuration, configuration.rules()
@@ -163,7 +164,7 @@ class WorldAfford:
         self.grounder: Grounder = chosen["grounder"]
         self.localizer: Localizer = chosen["localizer"]
 
-    def _given(self) -> dict[str, Any]:
+    def replaced_stages(self) -> dict[str, Any]:
         """The stages that the settings did not choose, those assigned afterwards included."""
         now = {"reasoner": self.reasoner, "grounder": self.grounder, "localizer": self.localizer}
         return {role: used for role, used in now.items() if used is not self._built.get(role)}

@@ -1,5 +1,6 @@
 """The answer for one photo and one instruction."""
 
+import html
 import io
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -126,19 +127,27 @@ class Prediction:
             name, is_shown = step.sub_action.object, step.coarse is not None
             outcome = f"{best[name]:.2f}" if name in best else "shown" if is_shown else "not seen"
             rows.append(
-                f"<tr style='opacity:{1 if is_shown else 0.55}'>"
+                f"<tr style='opacity:{1 if is_shown else 0.7}'>"
                 f"<td style='text-align:left'>{to_html(step.sub_action)}</td>"
                 f"<td>{outcome}</td></tr>"
             )
         unmet = "".join(f"<div>Unmet: {to_html(' or '.join(need))}</div>" for need in self.unmet)
         verdict = "" if self.found else "<div><b>Not found:</b> nothing here serves.</div>"
-        return f"{verdict}<table>{''.join(rows)}</table>{unmet}"
+        heading = "<tr><th style='text-align:left'>step</th><th>object's score</th></tr>"
+        table = f"<table>{heading}{''.join(rows)}</table>" if rows else ""
+        return f"{verdict}{table}{unmet}"
+
+    def caption(self) -> str:
+        """What the overlay shows, in words."""
+        shown = "; ".join(str(step.sub_action) for step in self.steps if step.coarse is not None)
+        return f"Heat map for “{self.instruction}”: {shown or 'nothing is lit'}"
 
     def _repr_html_(self) -> str:
         picture = overlay.data_url(np.asarray(self.overlay(side=512)))
         return (
             "<div style='display:flex;flex-wrap:wrap;gap:1em;align-items:flex-start'>"
-            f"<img src='{picture}' alt='affordance heat map'><div style='max-width:24em'>"
+            f"<div><img src='{picture}' alt='{html.escape(self.caption())}'>{overlay.key_html()}"
+            "</div><div style='max-width:24em'>"
             f"<b>{to_html(self.instruction)}</b>{self.plan_html()}</div></div>"
         )
 

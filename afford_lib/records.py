@@ -6,9 +6,10 @@ from dataclasses import field
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints, ValidationError
 from pydantic.dataclasses import dataclass
 
+from afford_lib import plan_text
 from afford_lib.errors import InputError
 from afford_lib.storage.images import Box, as_array, as_map, bounding_box, resize_mask
 
@@ -68,8 +69,10 @@ class Plan:
 
     def __post_init__(self) -> None:
         acted_on = tuple(dict.fromkeys(step.object for step in self.sub_actions))
-        if not self.needs and acted_on:
-            object.__setattr__(self, "needs", (acted_on,))
+        needs = tuple(tuple(dict.fromkeys(need)) for need in self.needs)
+        object.__setattr__(self, "needs", needs or (acted_on,) * bool(acted_on))
+        object.__setattr__(self, "sub_actions", tuple(dict.fromkeys(self.sub_actions)))
+        object.__setattr__(self, "targets", tuple(sorted(set(self.targets))))
         if not all(self.needs):
             raise InputError("A need must name at least one object.")
         if strays := {*acted_on, *self.targets, *self.usefulness} - set(self.objects):
@@ -89,7 +92,7 @@ class Plan:
         """The sub-actions, and an open one for each object that has none."""
         acted_on = {step.object for step in self.sub_actions}
         idle = [SubAction(ANY_ACTION, name) for name in self.objects if name not in acted_on]
-        return [*dict.fromkeys(self.sub_actions), *idle]
+        return [*self.sub_actions, *idle]
 
     def weight(self, name: str) -> float:
         return self.usefulness.get(name, 1.0)
@@ -100,26 +103,16 @@ class Plan:
         return {name: content[name] for name in content if name not in ("trace", "instruction")}
 
     def to_text(self) -> str:
-        """The form that `parse` reads."""
-        return "\n".join(" | ".join(map(self._steps_text, need)) for need in self.needs)
+        """The form that `parse` reads, with nothing lost."""
+        return plan_text.write(self.to_dict())
 
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read one need a line, with `|` between alternatives written as `action: object: part`."""
-        steps, needs = [], []
-        for number, line in enumerate(text.splitlines(), start=1):
-            if not line.strip():
-                continue
-            written = [[word.strip() for word in step.split(":")] for step in line.split("|")]
-            if not all(len(words) in (2, 3) and all(words) for words in written):
-                raise InputError(f"Plan line {number}: write 'action: object', then ': part'.")
-            steps += [SubAction(*words) for words in written]
-            needs.append(tuple(dict.fromkeys(words[1] for words in written)))
-        return cls(tuple(dict.fromkeys(steps)), tuple(needs))
-
-    def _steps_text(self, name: str) -> str:
-        steps = [s for s in self.sub_actions if s.object == name] or [SubAction("use", name)]
-        return " | ".join(": ".join(filter(None, (s.action, s.object, s.part))) for s in steps)
+        try:
+            return cls(**plan_text.read(text))
+        except ValidationError as error:
+            raise InputError(f"The plan cannot be used: {error.errors()[0]['msg']}") from None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

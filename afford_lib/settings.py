@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from afford_lib.storage.files import StrPath
+from afford_lib.storage.privacy import redact
 
 OBJECT_PROMPT = "What are the {k} most common objects that can be used if {instruction}?"
 ACTION_PROMPT = (
@@ -88,6 +89,9 @@ class Settings(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A validated copy with `changes`."""
         return type(self)(**(self.model_dump() | changes))
+
+    def __repr_args__(self) -> Any:
+        return redact(dict(super().__repr_args__())).items()
 
     @property
     def options_wanted(self) -> int:

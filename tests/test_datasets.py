@@ -2,8 +2,10 @@ import io
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import COFFEE, SAMPLE
 from PIL import Image
@@ -128,9 +130,7 @@ def test_a_broken_agd20k_download_leaves_no_dataset(serve, tmp_path):
     assert len(al.load_dataset(target)) == 3
 
 
-def test_a_broken_instructpart_download_resumes(serve, tmp_path):
-    stored, broken, fetched = files_of(SAMPLE / "parts", "test"), {"masks"}, []
-
+def hub_of(stored, broken, fetched):
     def respond(handler):
         name = handler.path.partition("/resolve/main/")[2]
         if not name:
@@ -144,10 +144,64 @@ def test_a_broken_instructpart_download_resumes(serve, tmp_path):
         fetched.extend([name] * (handler.command == "GET"))
         return handler.answer(200, stored[name], **{"ETag": '"1"', "X-Repo-Commit": "a" * 40})
 
-    endpoint, target = serve(respond), tmp_path / "InstructPart"
+    return respond
+
+
+def test_a_broken_instructpart_download_resumes(serve, tmp_path):
+    stored, broken, fetched = files_of(SAMPLE / "parts", "test"), {"masks"}, []
+    endpoint, target = serve(hub_of(stored, broken, fetched)), tmp_path / "InstructPart"
     with pytest.raises(al.InputError, match="Cannot download InstructPart"):
         al.download_instructpart(target, endpoint)
     assert not target.exists()
     broken.clear()
     al.load_dataset(al.download_instructpart(target, endpoint) / "test").check()
     assert sorted(fetched) == sorted(stored)
+
+
+def test_a_workbook_is_read(scenes):
+    expected = al.load_dataset(scenes).fingerprint
+    table = pd.read_csv(scenes / "samples.csv")
+    table.to_excel(scenes / "samples.xlsx", startrow=2, index=False)
+    with pytest.raises(al.InputError, match="both samples.csv and samples.xlsx"):
+        al.load_dataset(scenes)
+    (scenes / "samples.csv").unlink()
+    assert al.load_dataset(scenes).fingerprint == expected
+
+
+def test_a_folder_is_listed_once_however_many_names_differ_in_case(scenes, monkeypatch):
+    (scenes / "samples.csv").write_text(CLEAN + "images/coffee.JPG,x,masks/coffee-0.png\n" * 50)
+    listed, iterdir = [], Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda path: listed.append(path.name) or iterdir(path))
+    assert all(s.image.is_file() for s in al.load_dataset(scenes)) and listed.count("images") <= 1
+
+
+def test_a_missing_split_is_named(tmp_path):
+    root = shutil.copytree(SAMPLE / "weak", tmp_path / "AGD20K")
+    (root / "Seen/testset").rename(root / "Seen/testsetv2")
+    with pytest.raises(al.InputError, match="no testset/, only testsetv2, trainset"):
+        al.load_dataset(root)
+    assert len(al.load_dataset(root / "Seen/testsetv2")) == 3
+
+
+def test_labelme_points_follow_the_authors_rule(tmp_path):
+    shutil.copy(COFFEE, tmp_path / "a.jpg")
+    (table := tmp_path / "table.csv").write_text("image,instruction\na.jpg,drink\n")
+
+    def convert(out, **points):
+        shapes = [{"label": label[0], "points": points[label]} for label in points]
+        (tmp_path / "a.json").write_text(json.dumps({"shapes": shapes}))
+        return al.load_dataset(al.convert_llmaff(tmp_path, table, tmp_path / out))[0].truth()
+
+    truth = convert("one", a1=[[100, 200]], a2=[[101, 200]], b=[[400, 200], [550, 50], [9, 9]])
+    assert truth[200, [100, 400]] == pytest.approx([1, 0.5], abs=0.02) and truth[50, 550] == 0
+    with pytest.raises(al.InputError, match=r"\(700, 5\), outside its photo"):
+        convert("two", a=[[700, 5]])
+
+
+def test_instructpart_without_its_index_inside_an_enclosing_folder(serve, tmp_path, capsys):
+    stored = files_of(SAMPLE / "parts", "InstructPart/test")
+    stored = {n: c for n, c in stored.items() if not n.endswith((".json", "shell.jpg"))}
+    target = al.download_instructpart(tmp_path / "data", serve(hub_of(stored, set(), [])))
+    said = capsys.readouterr().err
+    assert "no data_*.json" in said and "1 files without" in said
+    assert [s.instruction for s in al.load_dataset(target / "test")][:1] == ["handle of the cup"]

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 from conftest import NASTY, SAMPLE
 from PIL import Image
+from test_stages import left_half, top_of_it, wants_a_cup
 
 import afford_lib as al
 
@@ -50,3 +52,26 @@ def test_agd20k_is_evaluated_by_action_label():
     asked = []
     al.evaluate(lambda _, text: asked.append(text) or np.eye(4), SAMPLE / "weak")
     assert asked == ["hold", "take_photo", "wear"]
+
+
+def test_a_column_means_one_thing_for_every_method(scenes):
+    model = al.WorldAfford(reasoner=wants_a_cup, grounder=left_half, localizer=top_of_it)
+    direct = al.evaluate(model, scenes)
+    assert al.evaluate(model.predict, scenes).equals(direct)
+    bare = al.evaluate(lambda *given: model.predict(*given).heatmap, scenes)
+    assert bare["iou"].isna().all() and bare["kld"].equals(direct["kld"])
+
+
+def test_a_rivals_tensor_is_read(scenes):
+    tensor = torch.eye(8, dtype=torch.bfloat16, requires_grad=True)
+    scores = [al.evaluate(lambda *_, m=m: m, scenes)["kld"] for m in (tensor, np.eye(8))]
+    assert scores[0].equals(scores[1])
+
+
+def test_a_run_under_the_home_folder_and_a_moved_one(scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run = al.save_run(al.evaluate(al.uniform, scenes), "x", folder="~/x")
+    assert run.folder == tmp_path / "x"
+    run.folder.rename(tmp_path / "y")
+    with pytest.raises(al.InputError, match="no finished run"):
+        run.table("scores")

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from conftest import COFFEE, ROOT, SAMPLE
 from PIL import Image
 
@@ -70,8 +71,10 @@ def test_arrays(pixels, convert):
         (np.broadcast_to(np.uint8(0), (9000, 9000, 3)), "limit"),
         (None, "Expected a path"),
         ("absent.jpg", "absent.jpg: no such file"),
+        ("https://example.org/a.jpg", "is a URL"),
+        (SAMPLE, "is a folder"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_sources(source, cause):
     with pytest.raises(al.InputError, match=cause):
@@ -97,46 +100,7 @@ def test_a_huge_file_is_refused_from_its_header(tmp_path):
         images.load_photo(tmp_path / "huge.png")
 
 
-MASK = np.arange(24).reshape(4, 6) % 6 < 2
-
-
-def palette(colours):
-    image = Image.fromarray(MASK.astype(np.uint8)).convert("P")
-    image.putpalette(colours)
-    return image
-
-
-@pytest.mark.parametrize(
-    "image",
-    [
-        Image.fromarray(MASK),
-        Image.fromarray(np.uint8(MASK)),
-        Image.fromarray(np.uint8(MASK * 255)).convert("RGB"),
-        Image.fromarray(np.uint16(MASK * 65535)),
-        Image.fromarray(np.uint8(MASK[..., None] * (0, 0, 200))),
-        Image.fromarray(np.uint8(MASK[..., None] * (0, 0, 0, 255))),
-        palette([0, 0, 0, 128, 0, 0]),
-        palette([0, 0, 0, 0, 0, 0]),
-        Image.fromarray(MASK.repeat(2, 0).repeat(2, 1)),
-    ],
-)
-def test_masks_as_saved(tmp_path, image):
-    image.save(tmp_path / "mask.png")
-    assert np.array_equal(images.load_mask(tmp_path / "mask.png", (4, 6)), MASK)
-
-
-def test_a_mask_of_other_proportions_is_refused():
-    with pytest.raises(al.InputError, match="60×40, but its upright photo is 40×60"):
-        images.load_mask(np.ones((40, 60)), (60, 40))
-
-
-def test_hashes_find_resized_copies_and_nothing_else():
-    photos = [Image.open(path) for path in images.list_photos(SAMPLE / "scenes/images")]
-    copies = []
-    for photo in photos:
-        photo.resize((photo.width // 3, photo.height // 3)).save(
-            buffer := io.BytesIO(), "JPEG", quality=40
-        )
-        copies.append(images.perceptual_hash(images.load_photo(buffer).pixels))
-    known = [images.perceptual_hash(np.array(photo)) for photo in photos[1:]]
-    assert images.first_copies(copies, known) == [None, 0, 1, 2]
+@pytest.mark.parametrize("shape", [lambda t: t, lambda t: t.permute(2, 0, 1)[None]], ids=range(2))
+def test_tensors(pixels, shape):
+    tensor = shape(torch.tensor(pixels / 255, dtype=torch.bfloat16, requires_grad=True))
+    assert difference(tensor, pixels) < 1

@@ -186,3 +186,15 @@ def test_the_prompt_notebook_scores_each_variant_of_a_live_model(scripted, tmp_p
     execute(ROOT / "notebooks/02_arcot_prompts.ipynb", tmp_path / "out.ipynb", parameters, tmp_path)
     assert "chain, other prompt 1, k = 2" in (tmp_path / "out.ipynb").read_text()
     assert any(r["messages"][-1]["content"].startswith("List 2 things") for r in requests)
+
+
+def test_a_key_in_the_address_is_sent_and_never_kept(serve):
+    paths = []
+    url = (
+        serve(lambda h: paths.append(h.path) or h.answer(*says("1. Cup: hold"))) + "/v1?k=abc123def"
+    )
+    plan = al.WorldAfford(al.Settings(llm="m", llm_base_url=url)).plan("drink")
+    stored = "".join(path.read_text() for path in cache_folder().rglob("*.json"))
+    assert (
+        paths[0] == "/v1/chat/completions?k=abc123def" and "abc123" not in f"{stored}{plan.trace}"
+    )

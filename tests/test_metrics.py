@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -65,23 +64,3 @@ def test_an_empty_truth_counts_only_towards_absent_accuracy():
     assert score_map(zeros, zeros) == {"found": False, "absent_accuracy": 1}
     missed = score_map(zeros, np.eye(9, dtype=np.float32))
     assert (missed["false_not_found"], missed["hit"], missed["nss"]) == (1, 0, 0)
-
-
-def table(values, photos):
-    return pd.DataFrame({"sample": range(len(values)), "photo": photos, "kld": values})
-
-
-def test_intervals_resample_photos_not_samples():
-    values = np.random.default_rng(0).normal(size=20)
-    once = al.summarize(table(values, range(20))).loc["kld"]
-    repeated = al.summarize(table(np.repeat(values, 9), np.repeat(range(20), 9))).loc["kld"]
-    assert repeated[["low", "high"]].tolist() == pytest.approx(once[["low", "high"]].tolist())
-    assert once["high"] - once["low"] == pytest.approx(3.92 * values.std() / 20**0.5, rel=0.15)
-
-
-def test_a_paired_interval_sees_a_small_steady_gain():
-    values = np.random.default_rng(0).normal(size=20)
-    row = al.compare(table(values - 0.01, range(20))[::-1], table(values, range(20))).loc["kld"]
-    assert row["clear"] and row["mean"] == pytest.approx(-0.01)
-    with pytest.raises(al.InputError, match="same samples"):
-        al.compare(table(values, range(20))[1:], table(values, range(20)))

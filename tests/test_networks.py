@@ -134,3 +134,9 @@ def test_bf16_agrees_with_fp32(monkeypatch, tmp_path):
         )
     for exact, rounded in zip(*outputs, strict=True):
         assert 0.98 < np.corrcoef(exact.ravel(), rounded.ravel())[0, 1] < 1
+
+
+def test_the_offline_advice_names_files_that_open_clip_takes(monkeypatch):
+    monkeypatch.setattr("open_clip.create_model", lambda *_, **__: 1 / 0)
+    with pytest.raises(al.ModelError, match="timm/vit_base_patch16_clip_224.openai"):
+        Clip("ViT-B-16-quickgelu:openai", CPU).texts(["a cup"])

@@ -28,7 +28,7 @@ def test_it_runs(path, tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     output = tmp_path / "executed.ipynb"
     execute(path, output, SMALLER.get(path.stem, {}), root=tmp_path / "notebooks")
-    assert '"image/png"' in output.read_text()
+    assert '"image/' in output.read_text()
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

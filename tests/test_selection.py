@@ -23,15 +23,6 @@ def test_a_target_shows_only_beside_its_tool():
     assert len(selection.above(0.5, regions(apple=0.9, knife=0.6), plan)) == 2
 
 
-def test_a_plan_as_text_and_as_a_dict():
-    text = "cut with: knife: blade | cut with: scissors\nhold: apple"
-    plan = al.Plan.parse(text)
-    assert plan.objects == ["knife", "apple", "scissors"] and plan.to_text() == text
-    assert al.Plan(**plan.to_dict()) == plan
-    with pytest.raises(al.InputError, match="line 2"):
-        al.Plan.parse("hold: cup\nknife")
-
-
 @pytest.mark.parametrize(
     "changes",
     [

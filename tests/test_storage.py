@@ -2,6 +2,8 @@
 
 import errno
 import json
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import afford_lib as al
-from afford_lib.storage import cache, files, markup, runs, tables
+from afford_lib.storage import cache, cache_limit, files, markup, runs, tables
 from afford_lib.storage.privacy import redact
 
 ARRAYS = {"a": np.arange(6), "b": np.ones(2)}
@@ -95,3 +97,58 @@ def test_exported_tables_keep_text_as_text(tmp_path):
     assert tables.read_csv(tmp_path / "t.v1.csv")["instruction"].equals(table["instruction"])
     assert "<script>" not in markdown and r"\$x\$" in markdown
     assert r"\ensuremath{<}script\ensuremath{>}" in latex and r"\$x\$ 100\% a\_b" in latex
+
+
+def test_exported_tables_lose_nothing(tmp_path):
+    table = pd.DataFrame({"rate": [1e-4, 5e-4, 0.0125], "gain": "−0.2 β ✓"}, ["[a]", "b", "刀"])
+    for path in al.export_table(table, tmp_path / "t"):
+        assert all(cell in path.read_text() for cell in ("0.0001", "0.0005", "0.0125", "b"))
+    assert (tmp_path / "t.tex").read_text().isascii()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_the_latex_compiles(tmp_path):
+    cells = [NASTY, "[−1] *β α Δ × ✓ ≥ é — “q” 刀", "\\end{tabular} ~^|#&"]
+    al.export_table(pd.DataFrame({"a_b": -1.5}, cells), tmp_path / "t")
+    page = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t}\end{document}"
+    subprocess.run(["pdflatex", "-halt-on-error", page], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://host/v1?k=abc123def456&api-version=1",
+        "https://host/x?access_token=abc123def456",
+        "0    my-own-abc123d...",
+        "client = Client('gsk_abc123def456ABC123DEF456')",
+        "sk-abc123de...",
+        "os.environ['MISTRAL_API_KEY'] = 'abc123def456abc123def456'",
+    ],
+)
+def test_keys_in_other_guises(monkeypatch, text):
+    monkeypatch.setenv("AFFORD_LLM_API_KEY", "my-own-abc123def456")
+    assert "abc123" not in redact(text) and "[key]" in redact(text)
+
+
+def test_ordinary_text_is_no_key():
+    text = "hf_hub_download(task-based_learning_rate) https://youtu.be/watch?v=abc123def456 ..."
+    assert redact(text) == text
+    settings = al.Settings(llm="m", llm_base_url="http://host/chat?x=abc123def456")
+    assert "abc123" not in f"{settings!r} {settings} {redact(settings.model_dump())}"
+
+
+def test_the_cache_drops_what_was_used_least_recently(monkeypatch):
+    monkeypatch.setenv("AFFORD_CACHE_GB", "0.0001")
+    folder, row = cache.cache_folder(), {"a": np.zeros(9_000, np.uint8)}
+    kept = [f"uploads/ab/{'0' * 32}.npz", "replies/a.json", "mine/data/weights.npy"]
+    for name in kept:
+        files.write_atomic(folder / name, bytes(200_000))
+    keys = [files.digest(number) for number in range(40)]
+    with cache_limit.pinned(folder / "training"):
+        cache.store("training", keys[0], row)
+        for key in keys:
+            cache.store("s", key, row)
+            assert cache.lookup("s", keys[0]) and cache.lookup("training", keys[0])
+    assert sum(path.stat().st_size for path in (folder / "s").rglob("*.npz")) <= 100_000
+    assert cache.lookup("s", keys[-1]) and not cache.lookup("s", keys[1])
+    assert all((folder / name).exists() for name in kept)

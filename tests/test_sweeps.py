@@ -1,8 +1,11 @@
+import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
+import psutil
 import pytest
-from conftest import NASTY, write_notebook
+from conftest import NASTY, wait_for, write_notebook
 
 import afford_lib as al
 from afford_lib.cli import main, parse_values
@@ -44,3 +47,44 @@ def test_through_submitits_local_executor(notebook):
 def test_shell_values():
     pairs = ["a=false", "b=[0.5,1]", "c=None", "d=Scenes/test", "e=x=1"]
     assert list(parse_values(pairs).values()) == [False, [0.5, 1], None, "Scenes/test", "x=1"]
+
+
+def test_what_only_looks_like_a_number_stays_text():
+    pairs = ["a=2024_01", "b=007", "c=NaN", "d=0x10", "e=1,2", "f=2024", "g=1e-3", "h=(1,2)"]
+    values = parse_values(pairs, texts=["f"]).values()
+    assert list(values) == ["2024_01", "007", "NaN", "0x10", "1,2", "2024", 0.001, (1, 2)]
+    with pytest.raises(al.InputError, match="Quote"):
+        parse_values(["a=[2024_01]"])
+
+
+def test_a_forgotten_output_is_an_error(notebook, capsys):
+    assert main(["execute", str(notebook), "beta=5"]) == 1
+    assert ".ipynb" in capsys.readouterr().err and not Path("beta=5").exists()
+
+
+def test_a_parameter_named_like_a_column_is_refused(tmp_path):
+    with pytest.raises(al.InputError, match="rename"):
+        al.sweep(write_notebook(tmp_path / "a.ipynb", parameters="run = 1"), {"run": [1]})
+
+
+def test_in_place_the_code_stays_and_magics_and_no_kernelspec_are_fine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = f"from tqdm.auto import tqdm\nlist(tqdm([1]))\nprint('{Path.home()}/x', beta)"
+    path = write_notebook(Path("a.ipynb"), code, parameters="%matplotlib inline\nbeta = 1")
+    content = nbformat.read(path, 4)
+    nbformat.write(nbformat.v4.new_notebook(cells=content.cells), path)
+    assert main(["execute", "a.ipynb", "a.ipynb", "beta=2"]) == 0
+    cell = nbformat.read(path, 4).cells[-1]
+    assert cell.source == code and [output.text for output in cell.outputs] == ["~/x 2\n"]
+
+
+def test_a_killed_sweep_leaves_no_workers(tmp_path):
+    cell = "import os, time\nopen(f'{os.getpid()}.pid', 'w')\ntime.sleep(300)"
+    write_notebook(tmp_path / "a.ipynb", cell, parameters="n = 0")
+    command = [sys.executable, "-m", "afford_lib", "sweep", "a.ipynb", "--jobs", "2", "n=[1,2]"]
+    with psutil.Popen(command, cwd=tmp_path) as sweep:
+        wait_for(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
+        workers = sweep.children(recursive=True)
+        sweep.kill()
+    alive = psutil.wait_procs(workers, timeout=10)[1]
+    assert len(workers) >= 4 and all(p.status() == psutil.STATUS_ZOMBIE for p in alive)

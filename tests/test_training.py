@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -159,3 +160,28 @@ def test_fine_tuning_learns_new_labels_and_remembers_its_photos(model, tmp_path)
     assert after["kld"] < before["kld"] and (before["trained_on"], after["trained_on"]) == (0, 1)
     assert set(model.localizer.info.photo_hashes) < set(tuned.localizer.info.photo_hashes)
     assert json.loads((run.folder / "run.json").read_text())["settings"]["start_from"] == "shipped"
+
+
+def test_batch_norm_gets_contiguous_tensors():
+    head, seen = LocateHead(8, 2), []
+    head.egocentric[1].register_forward_pre_hook(lambda _, x: seen.append(x[0].is_contiguous()))
+    head(torch.randn(2, 3, 3, 8))
+    assert seen == [True]
+
+
+@pytest.mark.real
+def test_an_interrupted_fine_tune_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    def stop(_, trainer, *__):
+        if trainer.global_step == 3:
+            signal.raise_signal(signal.SIGINT)
+
+    def tune(folder):
+        data = al.load_dataset(SAMPLE / "parts")
+        return al.train(data, epochs=3, batch_size=2, validation_share=0, results=tmp_path / folder)
+
+    handler = signal.getsignal(signal.SIGINT)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("lightning.pytorch.callbacks.ModelCheckpoint.on_train_batch_start", stop)
+        tune("broken")
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert torch.equal(weights(tune("broken")), weights(tune("whole")))

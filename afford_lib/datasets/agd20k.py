@@ -30,7 +30,7 @@ class WeakPhotos:
 def find_setting(folder: Path) -> Path | None:
     """The folder that holds trainset/ or testset/. Above both settings, Seen is meant."""
     for candidate in (folder, folder / "Seen", folder / "AGD20K" / "Seen"):
-        if (candidate / "trainset").is_dir() or (candidate / "testset").is_dir():
+        if any(candidate.glob("trainset/")) or any(candidate.glob("testset*/")):
             return candidate
     return None
 

@@ -1,30 +1,15 @@
-"""Clicked points on a folder of photos, kept together with the manifest made from them."""
+"""What annotations.json holds: clicked points on a folder of photos."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
 from pydantic import BaseModel, ValidationError
 
-from afford_lib.datasets.manifest import MANIFEST, manifest_bytes
-from afford_lib.datasets.points import Point, map_png, objects_map
-from afford_lib.datasets.samples import photo_facts
+from afford_lib.datasets.points import Point
 from afford_lib.errors import InputError
-from afford_lib.storage.files import (
-    content_digest,
-    digest,
-    file_digest,
-    read_versioned,
-    slug,
-    write_atomic,
-)
-from afford_lib.storage.images import list_photos
+from afford_lib.storage.files import read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no ids and no `files`
 POINTS_FILE = "annotations.json"
-MAPS_FOLDER = "afford_maps"
 AFFORDANCE_TYPES = (
     *("handheld", "operable", "sittable", "containable"),
     *("supportive", "decorative", "informative"),
@@ -32,6 +17,7 @@ AFFORDANCE_TYPES = (
 
 
 class MarkedObject(BaseModel):
+    id: str = ""
     name: str = ""
     affordance_type: str = AFFORDANCE_TYPES[0]
     points: list[Point] = []
@@ -40,6 +26,7 @@ class MarkedObject(BaseModel):
 class Entry(BaseModel):
     """One instruction on one photo."""
 
+    id: str = ""
     instruction: str = ""
     objects: list[MarkedObject] = []
     nothing_serves: bool = False
@@ -54,74 +41,33 @@ class Entry(BaseModel):
         return has_words and (self.nothing_serves or bool(self.marked))
 
 
+class PhotoFile(BaseModel):
+    """The photo that the points were put on, to know it again if it is renamed or resized."""
+
+    stamp: tuple[int, int]  # size and time, which spare reading it
+    digest: str
+    shape: tuple[int, int]
+    looks: str  # its perceptual hash
+
+
 class Annotations(BaseModel):
     format_version: int = FORMAT_VERSION
     photos: dict[str, list[Entry]] = {}  # by path inside the folder
+    files: dict[str, PhotoFile] = {}
     last_photo: str | None = None
     manifests: list[str] = []  # hashes of the last two that were written from these points
 
 
-def photos_in(folder: Path) -> list[str]:
-    inside = (path.relative_to(folder) for path in list_photos(folder))
-    return [path.as_posix() for path in inside if path.parts[0] != MAPS_FOLDER]
-
-
 def read_annotations(folder: Path) -> Annotations:
     path = folder / POINTS_FILE
+    content = read_versioned(path, FORMAT_VERSION) if path.exists() else {}
     try:
-        return Annotations(**read_versioned(path, FORMAT_VERSION) if path.exists() else {})
+        saved = Annotations(**content | {"format_version": FORMAT_VERSION})
     except ValidationError as error:
         raise InputError(f"{path} is damaged: {error}") from error
-
-
-@contextmanager
-def editing(folder: Path) -> Iterator[Annotations]:
-    """Read, change and save under a lock, so that two panels keep each other's work.
-
-    The points are the record and are saved first. Maps and manifest follow from them, so the
-    next edit or opening repairs whatever a kill left behind.
-    """
-    with filelock.FileLock(folder / ".lock"):
-        annotations, on_disk = read_annotations(folder), _manifest_digest(folder)
-        if on_disk and on_disk not in annotations.manifests:
-            raise InputError(
-                f"{folder / MANIFEST} holds work that annotate did not write, and it would be "
-                "lost. Rename it first; load_dataset opens it under any name."
-            )
-        yield annotations
-        samples = list(_samples(folder, annotations))
-        text = manifest_bytes(row for row, _ in samples)
-        annotations.manifests = [on_disk, content_digest(text)]
-        write_atomic(folder / POINTS_FILE, annotations.model_dump_json())
-        for row, points in samples:
-            if not (folder / row["mask"]).exists():
-                shape = photo_facts(folder / row["image"])[0]
-                write_atomic(folder / row["mask"], map_png(objects_map(points, shape), shape))
-        write_atomic(folder / MANIFEST, text)
-        _remove_unused_maps(folder)
-
-
-def _manifest_digest(folder: Path) -> str:
-    return file_digest(folder / MANIFEST) if (folder / MANIFEST).exists() else ""
-
-
-def _samples(folder: Path, annotations: Annotations) -> Iterator[tuple[dict, list[list[Point]]]]:
-    """Each complete entry's manifest row, and its objects' points."""
-    for photo, entries in sorted(annotations.photos.items()):
-        for entry in entries:
-            if entry.is_complete and (folder / photo).is_file():
-                points = [item.points for item in entry.marked]
-                # Named by its points, so the manifest never leads to a map of other ones.
-                mask = f"{MAPS_FOLDER}/{slug(Path(photo).stem)}-{digest(photo, points)[:12]}.png"
-                names = dict.fromkeys(i.name.replace(";", ",") for i in entry.marked if i.name)
-                row = {"image": photo, "instruction": entry.instruction, "mask": mask}
-                yield row | {"objects": ";".join(names)}, points
-
-
-def _remove_unused_maps(folder: Path) -> None:
-    """A map stays as long as any CSV here names it, the user's own copies included."""
-    named = b"".join(path.read_bytes() for path in folder.glob("*.csv"))
-    in_use = set(re.findall(rb"-([0-9a-f]{12})\.png", named))
-    for path in (folder / MAPS_FOLDER).glob("*.png"):
-        if (match := re.search(r"-([0-9a-f]{12})$", path.stem)) and match[1].encode() not in in_use:
-            path.unlink()
+    for entries in saved.photos.values():
+        for number, entry in enumerate(entries):
+            entry.id = entry.id or str(number)
+            for place, item in enumerate(entry.objects):
+                item.id = item.id or str(place)
+    return saved

@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from afford_lib.datasets import agd20k, instructpart
-from afford_lib.errors import InputError
+from afford_lib.errors import InputError, tell
 from afford_lib.storage.files import StrPath, data_folder
 
 AGD20K_URL = "https://drive.google.com/uc?id=1OEz25-u1uqKfeuyCqy7hmiOv7lIWfigk"
@@ -42,10 +42,9 @@ def download_agd20k(folder: StrPath | None = None, url: str = AGD20K_URL) -> Pat
 def download_instructpart(folder: StrPath | None = None, endpoint: str | None = None) -> Path:
     """Fetch InstructPart (Wan et al., 2025) into `folder`, by default $AFFORD_DATA/InstructPart."""
 
-    def is_whole(path: Path) -> bool:
-        splits = {index.parent for index in path.rglob("data_*.json")}
-        samples = [sample for split in splits for sample in instructpart.read_instructpart(split)]
-        return any(sample.image.is_file() and sample.mask.is_file() for sample in samples)
+    def splits(path: Path) -> list[Path]:
+        holders = sorted(masks.parent for masks in path.rglob("masks/") if any(masks.iterdir()))
+        return [split for split in holders if instructpart.find_split(split) == split]
 
     def fetch(staging: Path) -> Path:
         import huggingface_hub
@@ -60,11 +59,18 @@ def download_instructpart(folder: StrPath | None = None, endpoint: str | None = 
         for archive in files.rglob("*.zip"):
             with zipfile.ZipFile(archive) as content:
                 content.extractall(archive.parent)
-        if not is_whole(files):
-            raise InputError("it has no data_*.json with images and masks")
-        return files
+        if not (found := splits(files)):
+            raise InputError("it has no folder with images/ and masks/")
+        tops = {split.relative_to(files).parts[:1] for split in found}
+        enclosing = files.joinpath(*tops.pop()) if len(tops) == 1 else files
+        return files if enclosing.name in ("test", "train") else enclosing
 
-    return _install("InstructPart", folder, INSTRUCTPART_REPOSITORY, fetch, is_whole)
+    source = INSTRUCTPART_REPOSITORY
+    target = _install("InstructPart", folder, source, fetch, lambda path: bool(splits(path)))
+    for split in splits(target):
+        if missing := instructpart.missing_from(split):
+            tell(f"{split.relative_to(target.parent)}: {missing}")
+    return target
 
 
 def _install(

@@ -5,12 +5,13 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from afford_lib.datasets.manifest import MANIFEST, locate, read_table, write_manifest
-from afford_lib.datasets.points import Point, map_png, objects_map
+from afford_lib.datasets.manifest import MANIFEST, Locator, read_table, write_manifest
+from afford_lib.datasets.points import Point, blur_points, map_png
 from afford_lib.datasets.samples import photo_facts
 from afford_lib.errors import InputError
 from afford_lib.storage.files import StrPath, slug, write_atomic
-from afford_lib.storage.images import list_photos, load_mask
+from afford_lib.storage.images import list_photos
+from afford_lib.storage.masks import load_mask
 
 
 def convert_llmaff(
@@ -24,6 +25,7 @@ def convert_llmaff(
     photos, out = Path(photos).expanduser(), Path(out).expanduser()
     if (out / MANIFEST).exists():
         raise InputError(f"{out / MANIFEST} exists already; choose another folder.")
+    locate = Locator()
     photo_index = _index(photos)
     map_index = _index(Path(maps).expanduser()) if maps else None
     rows: list[dict[str, str]] = []
@@ -32,13 +34,10 @@ def convert_llmaff(
             photo = locate(photos, row["image"])
             if not photo.is_file():
                 photo = _only(photo_index, Path(row["image"].replace("\\", "/")))
-            shape, names = photo_facts(photo)[0], ""
+            shape, names = photo_facts(photo).shape, ""
             if map_index is None:
-                groups = _read_labelme(photo.with_suffix(".json"), shape)
-                heat, names = (
-                    objects_map(groups.values(), shape),
-                    ";".join({n: 0 for n, _ in groups}),
-                )
+                points, labels = _read_labelme(locate(photo.parent, f"{photo.stem}.json"), shape)
+                heat, names = blur_points(points, shape), ";".join(dict.fromkeys(labels))
             else:
                 heat = load_mask(_only(map_index, Path(os.path.relpath(photo, photos))), shape)
         except InputError as error:
@@ -67,18 +66,20 @@ def _only(index: dict[str, list[Path]], wanted: Path) -> Path:
     return found[0]
 
 
-def _read_labelme(path: Path, shape: tuple[int, int]) -> dict[tuple[str, object], list[Point]]:
-    groups: dict[tuple[str, object], list[Point]] = defaultdict(list)
+def _read_labelme(path: Path, shape: tuple[int, int]) -> tuple[list[Point], list[str]]:
+    """Each shape's first point, as the authors' script takes it, and its label."""
     try:
         content = json.loads(path.read_bytes())
         size = (content.get("imageHeight", shape[0]), content.get("imageWidth", shape[1]))
-        for item in content["shapes"]:
-            if item.get("shape_type", "point") not in ("point", "points"):
-                raise ValueError(f"it has a {item['shape_type']}")
-            points = [(float(x), float(y)) for x, y in item["points"]]
-            groups[str(item["label"]), item.get("group_id")] += points
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        points = [
+            (float(x), float(y)) for x, y in (item["points"][0] for item in content["shapes"])
+        ]
+        labels = [str(item["label"]) for item in content["shapes"]]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"Cannot read LabelMe points from {path}: {error}") from error
     if size != shape:
         raise InputError(f"{path} was drawn on a {size[1]}×{size[0]} picture, not on this photo.")
-    return groups
+    for x, y in points:
+        if not (0 <= x <= shape[1] and 0 <= y <= shape[0]):
+            raise InputError(f"{path} has the point ({x:g}, {y:g}), outside its photo.")
+    return points, labels

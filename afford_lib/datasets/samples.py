@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self, overload
+from typing import NamedTuple, Self, overload
 
 import numpy as np
 
 from afford_lib.errors import InputError
 from afford_lib.records import check_instruction
-from afford_lib.storage import cache
+from afford_lib.storage import cache, copies
 from afford_lib.storage.files import digest, file_digest
-from afford_lib.storage.images import first_copies, load_mask, load_photo, perceptual_hash
+from afford_lib.storage.images import load_photo
+from afford_lib.storage.masks import load_mask
 
 
 @dataclass(frozen=True)
@@ -31,22 +32,33 @@ class Sample:
 
     def truth(self) -> np.ndarray:
         """float32 from 0 to 1, at the upright photo's size."""
-        return load_mask(self.mask, photo_facts(self.image)[0])
+        return load_mask(self.mask, photo_facts(self.image).shape)
 
 
-def photo_facts(path: Path) -> tuple[tuple[int, int], str]:
-    """A photo's upright shape and perceptual hash, decoding it only once."""
+class PhotoFacts(NamedTuple):
+    shape: tuple[int, int]  # upright
+    looks: str  # its perceptual hash
+    thumbnail: np.ndarray
+
+
+def photo_facts(path: Path) -> PhotoFacts:
+    """What is needed of a photo again and again, decoding it only once."""
 
     def read() -> cache.Arrays:
         photo = load_photo(path)
-        return {"shape": np.array(photo.shape), "hash": np.array(perceptual_hash(photo.pixels))}
+        looks, thumbnail = copies.perceptual_hash(photo.pixels), copies.thumbnail(photo.pixels)
+        return {"shape": np.array(photo.shape), "looks": np.array(looks), "thumbnail": thumbnail}
 
     facts = cache.cached("photo facts", file_digest(path), read) if path.is_file() else read()
-    return (int(facts["shape"][0]), int(facts["shape"][1])), str(facts["hash"])
+    height, width = facts["shape"].tolist()
+    return PhotoFacts((height, width), str(facts["looks"]), facts["thumbnail"])
 
 
 def photo_hashes(paths: Iterable[Path]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(photo_facts(path)[1] for path in paths))
+    """For a checkpoint, to know its training photos again."""
+    distinct = list({file_digest(path): path for path in paths}.values())
+    hashes = [photo_facts(path).looks for path in distinct]
+    return copies.signatures(hashes, lambda index: photo_facts(distinct[index]).thumbnail)
 
 
 class Dataset(Sequence[Sample]):
@@ -86,8 +98,18 @@ class Dataset(Sequence[Sample]):
     @cached_property
     def photo_ids(self) -> list[str]:
         """One id a sample, shared by copies of a photo: datasets repeat them under other names."""
-        hashes = [photo_facts(sample.image)[1] for sample in self]
-        return [hashes[index or 0] for index in first_copies(hashes, hashes)]
+        paths = list(dict.fromkeys(sample.image for sample in self))
+        facts = [photo_facts(path) for path in paths]
+        firsts = copies.first_copies(
+            [f.looks for f in facts], np.array([f.thumbnail for f in facts])
+        )
+        ids = {path: digest(facts[i].thumbnail)[:16] for path, i in zip(paths, firsts, strict=True)}
+        return [ids[sample.image] for sample in self]
+
+    def among(self, known: Sequence[str]) -> list[bool]:
+        """Whether each sample's photo, or a copy of it, is among a checkpoint's `photo_hashes`."""
+        facts = [photo_facts(sample.image) for sample in self]
+        return copies.are_known([f.looks for f in facts], lambda i: facts[i].thumbnail, known)
 
     @property
     def fingerprint(self) -> str:

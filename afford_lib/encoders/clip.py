@@ -82,9 +82,11 @@ class Clip:
                     raise ValueError("without a pretrained tag the weights would be random")
                 network = open_clip.create_model(architecture, pretrained=pretrained)
             except Exception as error:
+                home = open_clip.get_pretrained_cfg(architecture, pretrained).get("hf_hub", "")
                 raise ModelError(
                     f"Cannot get the CLIP model {self.name!r} ({type(error).__name__}). Download "
-                    f"its weights elsewhere and pass clip='{architecture}:FILE'."
+                    f"open_clip_model.safetensors of {home.rstrip('/') or 'that model'} elsewhere, "
+                    f"and pass clip='{architecture}:FILE'."
                 ) from error
             return network.eval().to(self.hardware.device)
         return _load_siglip(self._weights).eval().to(self.hardware.device)

@@ -9,19 +9,17 @@ import pandas as pd
 from tqdm import tqdm
 
 from afford_lib.datasets.layouts import load_dataset
-from afford_lib.datasets.samples import Dataset, photo_facts, sample_key
+from afford_lib.datasets.samples import Dataset, sample_key
 from afford_lib.errors import AffordError, InputError, tell, warn
 from afford_lib.evaluation.methods import Method, Scores, scorer_for
-from afford_lib.evaluation.statistics import MEASURES
+from afford_lib.evaluation.statistics import SAMPLE_MEASURES
 from afford_lib.localization.trained import OnHead
 from afford_lib.pipeline import WorldAfford
 from afford_lib.storage import cache, runs
 from afford_lib.storage.files import StrPath, digest
-from afford_lib.storage.images import first_copies
 from afford_lib.storage.privacy import redact
 
 Given = Literal["instruction", "action", "plan", "selection", "mask"]
-_SAMPLE_MEASURES = MEASURES[: MEASURES.index("object_precision")]
 
 
 def evaluate(
@@ -71,7 +69,7 @@ def evaluate(
             "object": ";".join(sample.objects) or None,
             "part": sample.part,
         }
-        rows.append(labels | dict.fromkeys(_SAMPLE_MEASURES, np.nan) | scores | seen[index])
+        rows.append(labels | dict.fromkeys(SAMPLE_MEASURES, np.nan) | scores | seen[index])
     for finished in stored if scorer.identity and not scorer.is_lasting else ():
         cache.discard("scores", finished)
     table = pd.DataFrame(rows)
@@ -117,8 +115,7 @@ def _remembered(key: str, compute: Callable[[], Scores]) -> Scores:
 def _trained_on(model: Method, dataset: Dataset) -> list[dict[str, float]]:
     if not (isinstance(model, WorldAfford) and isinstance(model.localizer, OnHead)):
         return [{}] * len(dataset)
-    hashes = [photo_facts(sample.image)[1] for sample in dataset]
-    seen = [i is not None for i in first_copies(hashes, model.localizer.info.photo_hashes)]
+    seen = dataset.among(model.localizer.info.photo_hashes)
     if any(seen):
         warn(
             f"The localizer was trained on the photos of {sum(seen)} of these {len(seen)} samples, "

@@ -18,10 +18,10 @@ from afford_lib.storage.images import (
     as_map,
     check_proportions,
     load_image,
-    load_mask,
     match_shape,
     resize_map,
 )
+from afford_lib.storage.masks import load_mask
 
 
 def answer_by_function(
@@ -75,5 +75,5 @@ def _read_map(path: Path, sample: Sample) -> np.ndarray:
 def _fit(values: Any, sample: Sample, name: str) -> np.ndarray:
     """At the photo's size. A square map is taken to cover the squashed photo, as most nets' do."""
     heat = as_map(values, name)
-    shape = photo_facts(sample.image)[0]
+    shape = photo_facts(sample.image).shape
     return resize_map(heat, shape) if len(set(heat.shape)) == 1 else match_shape(heat, shape, name)

@@ -2,20 +2,23 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Mapping
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 import nbformat
 from traitlets.config import Config
 
-from afford_lib.errors import AffordError
+from afford_lib.errors import AffordError, InputError
 from afford_lib.experiments.notebooks import Notebook, has_tag
 from afford_lib.storage.files import StrPath, project_root, write_atomic
 from afford_lib.storage.privacy import redact
 
 _NOTE = "stored-parameters"
+_BAR = re.compile(r"\[\d\d:\d\d[^\]]*(/s|s/\w+)[^\]]*\]")  # as tqdm ends its line
 
 
 class NotebookError(AffordError):
@@ -40,10 +43,14 @@ def execute(
     read = Notebook.read(notebook)
     read.check_parameters(parameters)
     source, content, output = read.path, read.content, Path(output).expanduser().absolute()
+    if output.suffix != ".ipynb":
+        raise InputError(f"Name the output notebook, ending in .ipynb, where {output.name} stands.")
     failure, is_in_place = None, source.resolve() == output.resolve()
     with tempfile.TemporaryDirectory() as scratch:  # so that only the cleaned copy is ever in sight
         fresh, raw = Path(scratch) / "fresh.ipynb", Path(scratch) / "raw.ipynb"
         content.cells = [c for c in content.cells if not has_tag(c, _NOTE)]
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        content.metadata.kernelspec = kernel | content.metadata.get("kernelspec", {})
         nbformat.write(content, fresh)
         try:
             papermill.execute_notebook(
@@ -61,7 +68,7 @@ def execute(
         except RuntimeError as error:
             failure = f"The kernel died: {error}"
         if raw.exists() and not (failure and is_in_place):
-            executed = clean(Notebook.read(raw).content)
+            executed = clean(Notebook.read(raw).content, keep_sources=is_in_place)
             write_atomic(
                 output,
                 nbformat.writes(_note_parameters(executed) if is_in_place else executed) + "\n",
@@ -76,9 +83,15 @@ def _transport(folder: str) -> dict[str, str]:
     return {"transport": "ipc", "ip": f"{folder}/kernel"} if fits else {}
 
 
-def clean(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
-    """Without keys, home folders, widget state, and progress bars' earlier frames."""
-    notebook = nbformat.from_dict(redact(notebook))
+def clean(notebook: nbformat.NotebookNode, *, keep_sources: bool = False) -> nbformat.NotebookNode:
+    """Without keys, home folders, widget state and progress bars.
+
+    `keep_sources` is for the user's own file, whose code must go on doing what it did.
+    """
+    originals, notebook = notebook.cells, nbformat.from_dict(redact(notebook))
+    for cell, original in zip(notebook.cells, originals, strict=True):
+        if keep_sources and not has_tag(cell, "injected-parameters"):
+            cell.source = original.source
     for name in ("papermill", "widgets"):
         notebook.metadata.pop(name, None)
     for cell in notebook.cells:
@@ -93,6 +106,8 @@ def _tidy(outputs: list[Any]) -> list[Any]:
     merged: list[Any] = []
     for output in outputs:
         if "application/vnd.jupyter.widget-view+json" in output.get("data", {}):
+            if _BAR.search(output.data.get("text/plain", "")):
+                continue
             output.data = nbformat.from_dict(
                 {"text/plain": "(A live panel: run this in JupyterLab.)"}
             )
@@ -105,7 +120,8 @@ def _tidy(outputs: list[Any]) -> list[Any]:
             output.text = "\n".join(
                 line.rstrip("\r").split("\r")[-1] for line in output.text.split("\n")
             )
-    return merged
+            output.text = "".join(filterfalse(_BAR.search, output.text.splitlines(keepends=True)))
+    return [output for output in merged if output.get("text", "shown").strip()]
 
 
 def _note_parameters(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:

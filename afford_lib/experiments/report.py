@@ -1,7 +1,11 @@
 """An executed notebook, or a whole sweep, as one HTML file that needs nothing else."""
 
 import html
+import re
 from pathlib import Path
+
+import bs4
+from latex2mathml.converter import convert
 
 from afford_lib.errors import InputError
 from afford_lib.experiments.execution import clean
@@ -10,6 +14,7 @@ from afford_lib.storage.files import StrPath, write_atomic
 from afford_lib.storage.privacy import redact
 from afford_lib.storage.runs import load_runs
 
+_MATHEMATICS = re.compile(r"(\$\$|\$(?=\S))([^$]*[^$\s]|(?<=\$\$)[^$]+)\1(?!\d)")
 # The policy lets nothing load from anywhere, and no script run.
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -49,9 +54,32 @@ def _notebook_html(path: Path) -> str:
     if not any(cell.get("execution_count") or cell.get("outputs") for cell in notebook.cells):
         raise InputError(f"{path} has not been executed; run it first.")
     exporter = HTMLExporter(template_name="basic", embed_images=True)
-    exporter.log.setLevel("ERROR")  # it reports each figure that has no alternative text
+    exporter.log.setLevel("ERROR")  # it reports each figure that `_finish` has yet to describe
     body, _ = exporter.from_notebook_node(notebook, {"metadata": {"path": str(path.parent)}})
-    return f"<section>{body}</section>"
+    return f"<section>{_finish(body)}</section>"
+
+
+def _finish(body: str) -> str:
+    """Empty cells for missing numbers, each figure's heading as its text, and mathematics drawn."""
+    page = bs4.BeautifulSoup(body, "html.parser")
+    for cell in page.select("table.dataframe td"):
+        if cell.get_text() in ("NaN", "nan", "<NA>"):
+            cell.clear()
+    for image in page.select("img"):
+        if str(image.get("alt") or "No description").startswith("No description"):
+            heading = image.find_previous(["h1", "h2", "h3"])
+            image["alt"] = f"Figure: {heading.get_text().rstrip('¶')}" if heading else "Figure"
+    for text in page.select(".text_cell_render p, .text_cell_render li, .text_cell_render td"):
+        for piece in text.find_all(string=_MATHEMATICS, recursive=False):
+            parts = _MATHEMATICS.split(str(piece))  # text, dollar signs, formula, text, …
+            drawn = [
+                convert(formula, display="block" if len(signs) > 1 else "inline")
+                + html.escape(after)
+                for signs, formula, after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True)
+            ]
+            markup = html.escape(parts[0]) + "".join(drawn)
+            piece.replace_with(bs4.BeautifulSoup(markup, "html.parser"))
+    return str(page)
 
 
 def _sweep_html(folder: Path) -> str:
@@ -62,9 +90,9 @@ def _sweep_html(folder: Path) -> str:
     varies = shown.astype(str).nunique() > 1
     parts = [f"<h1>{html.escape(folder.resolve().name)}</h1>"]
     parts.append(
-        shown.loc[:, varies | (shown.columns == "name") | (len(shown) == 1)]
-        .round(3)
-        .to_html(index=False)
+        shown.loc[:, varies | (shown.columns == "name") | (len(shown) == 1)].to_html(
+            index=False, na_rep="", float_format="{:.4g}".format
+        )
     )
     for run in table["run"]:
         for notebook in sorted(run.folder.glob("notebook.ipynb")):

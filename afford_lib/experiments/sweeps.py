@@ -3,8 +3,6 @@
 import itertools
 import math
 import os
-import threading
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,13 +12,13 @@ from typing import Any
 import filelock
 import joblib
 import pandas as pd
-import psutil
 from tqdm import tqdm
 
 from afford_lib.errors import AffordError, InputError, tell, warn
 from afford_lib.experiments.execution import as_parameters, execute
 from afford_lib.experiments.notebook_inputs import REVISION, Inputs, code_behind
 from afford_lib.experiments.notebooks import Notebook
+from afford_lib.lifetime import stop_with
 from afford_lib.storage import runs
 from afford_lib.storage.files import StrPath, digest, project_root, read_versioned, slug, write_json
 from afford_lib.storage.privacy import redact
@@ -178,22 +176,7 @@ def _here(points: list[_Point], jobs: int) -> Iterator[tuple[Path, str | None]]:
 
 
 def _run_for(owner: int, point: _Point) -> tuple[Path, str | None]:
-    """A worker that stops, with its kernel, when the sweep is killed."""
-
-    def watch(sweeper: psutil.Process) -> None:
-        while sweeper.is_running() and sweeper.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.3)
-
-    def stop_after(sweeper: psutil.Process) -> None:
-        try:
-            watch(sweeper)
-        finally:
-            for process in (*psutil.Process().children(recursive=True), psutil.Process()):
-                process.kill()
-
-    if owner != os.getpid() and all(t.name != "sweep watch" for t in threading.enumerate()):
-        arguments = (psutil.Process(owner),)
-        threading.Thread(None, stop_after, "sweep watch", arguments, daemon=True).start()
+    stop_with(owner)
     return _run(point)
 
 

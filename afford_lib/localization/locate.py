@@ -24,7 +24,9 @@ class LocateHead(nn.Module):
     def forward(self, keys: Tensor, *, exocentric: bool = False) -> Tensor:
         """Descriptors (batch, rows, columns, width) to raw maps (batch, actions, rows, columns)."""
         branch = self.exocentric if exocentric else self.egocentric
-        return self.classify(branch((keys + self._refine(keys)).permute(0, 3, 1, 2)))
+        # Contiguous, since BatchNorm's gradient on MPS was wrong for channels-last tensors.
+        grid = (keys + self._refine(keys)).permute(0, 3, 1, 2).contiguous()
+        return self.classify(branch(grid))
 
     def _refine(self, keys: Tensor) -> Tensor:
         """`mlp(keys)`, with the norm folded into the first layer: no patch needs a gradient."""

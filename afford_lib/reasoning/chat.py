@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 from afford_lib.errors import LLMError, warn
 from afford_lib.settings import Settings
@@ -28,7 +29,9 @@ class UnusableReplyError(LLMError):
 class Chat:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.base_url = settings.llm_base_url or "https://api.openai.com/v1"
+        address = settings.llm_base_url or "https://api.openai.com/v1"
+        self.base_url, _, query = address.partition("?")  # which may hold a key, and is never shown
+        self._query = dict(parse_qsl(query))
         self.folder = Path(settings.llm_replies or cache_folder() / "replies").expanduser()
 
     def ask(self, messages: Messages, parse: Callable[[str], Parsed]) -> tuple[Parsed, dict]:
@@ -79,7 +82,7 @@ class Chat:
                     time.sleep(max(0, min(pauses.pop(0), deadline - time.monotonic())))
                     continue
                 hint = f" Check ${self._key_name}." if status in (401, 403) else ""
-                raise self._error(f"HTTP {status}.{hint} {redact(detail)[:300]}") from None
+                raise self._error(f"HTTP {status}.{hint} {self._hide(detail)[:300]}") from None
 
     @property
     def _key_name(self) -> str:
@@ -96,7 +99,11 @@ class Chat:
         if seconds <= 0:
             raise TimeoutError
         client = openai.OpenAI(
-            api_key=key or "none", base_url=self.base_url, timeout=seconds, max_retries=0
+            api_key=key or "none",
+            base_url=self.base_url,
+            timeout=seconds,
+            max_retries=0,
+            default_query=self._query,
         )
         outcome: Future = Future()
 
@@ -130,6 +137,11 @@ class Chat:
             "prompt_tokens": getattr(completion.usage, "prompt_tokens", None),
             "completion_tokens": getattr(completion.usage, "completion_tokens", None),
         }
+
+    def _hide(self, text: str) -> str:
+        for value in (value for value in self._query.values() if len(value) > 7):
+            text = text.replace(value, "[key]")
+        return str(redact(text))
 
     def _error(self, cause: str, kind: type[LLMError] = LLMError) -> LLMError:
         return kind(redact(f"{self.settings.llm} at {self.base_url}: {cause}"))

@@ -13,6 +13,7 @@ import numpy as np
 import platformdirs
 
 from afford_lib.errors import tell, warn
+from afford_lib.storage import cache_limit
 from afford_lib.storage.files import digest, write_atomic
 from afford_lib.storage.provenance import code_digests, differences
 
@@ -37,6 +38,7 @@ def lookup(name: str, key: str) -> Arrays | None:
             members = {member: archive.read(member) for member in archive.namelist()}
             if archive.comment.decode() != digest(key, sorted(members)):
                 return None
+        mark_used(_path(name, key))
         return {member: np.load(io.BytesIO(content)) for member, content in members.items()}
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
         return None
@@ -54,6 +56,12 @@ def store(name: str, key: str, arrays: Arrays) -> None:
         write_atomic(_path(name, key), buffer.getvalue(), durable=False)  # checksums suffice
     except OSError as error:
         warn(f"Cannot write to the cache ({error.strerror}).")
+    cache_limit.count_write(cache_folder(), buffer.tell())
+
+
+def mark_used(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path)
 
 
 def discard(name: str, key: str) -> None:

@@ -1,7 +1,7 @@
 """Reading photos and masks as people save them."""
 
 import os
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,20 +9,19 @@ from typing import BinaryIO
 
 import numpy as np
 import pi_heif
-import scipy.fft
 import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch.nn import functional
 
 from afford_lib.errors import InputError
 from afford_lib.storage.files import StrPath, digest, is_stray
+from afford_lib.storage.privacy import redact
 
 pi_heif.register_heif_opener()
 
 MAX_PIXELS = 64_000_000
 WORKING_SIDE = 1024  # no network sees more; full size is only for the final maps
-_HASH_SIDE = 12
-_COPY_DISTANCE = 22  # of 144 bits; unrelated photos differ in about 72
+MAPS_FOLDER = "afford_maps"  # where annotate writes
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".heic", ".heif", ".bmp"}
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom; right and bottom are exclusive
@@ -49,7 +48,7 @@ class Photo:
         return replace(self, original=None)
 
 
-Picture = StrPath | Image.Image | np.ndarray
+Picture = StrPath | Image.Image | np.ndarray | torch.Tensor
 ImageLike = Picture | Photo
 
 
@@ -66,31 +65,13 @@ def load_photo(source: ImageLike | BinaryIO) -> Photo:
 
 def load_image(source: Picture | BinaryIO) -> Image.Image:
     """Upright 8-bit RGB at full size, with transparent areas white."""
-    image = _from_array(source) if isinstance(source, np.ndarray) else _decode(source)
+    image = _from_array(source) if isinstance(source, np.ndarray | torch.Tensor) else decode(source)
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_bytes(np.asarray(image), _name(source)))
+        image = Image.fromarray(_to_bytes(np.asarray(image), name_of(source)))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def load_mask(
-    source: Picture, shape: tuple[int, int] | None = None, *, soft: bool = False
-) -> np.ndarray:
-    """A mask or soft map as float32 (h, w) whose peak is 1, or all zero.
-
-    With the photo's `shape`, a scaled copy is resized to it and other proportions are refused.
-    Colours count as labels, unless the map must be `soft`: then they are refused.
-    """
-    name = _name(source)
-    values = source if isinstance(source, np.ndarray) else _mask_values(_decode(source), name, soft)
-    values = values.astype(np.float32)
-    if values.ndim != 2 or not np.isfinite(values).all() or values.min() < 0:
-        raise InputError(f"{name}: a mask needs two dimensions and finite values from 0 up.")
-    if shape is not None:
-        values = match_shape(values, shape, name)
-    return values / values.max() if values.any() else values
 
 
 def as_array(values: object) -> np.ndarray:
@@ -130,10 +111,16 @@ def check_proportions(size: tuple[int, ...], shape: tuple[int, ...], name: str) 
         )
 
 
-def list_photos(folder: Path) -> list[Path]:
-    """Every photo below `folder`, without stray files."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in PHOTO_SUFFIXES)
-    return sorted(p for p in found if p.is_file() and not is_stray(p.relative_to(folder)))
+def list_photos(folder: StrPath) -> list[Path]:
+    """Every photo below `folder`, without stray files, masks, and overlays that the kit saved."""
+    photos = []
+    for parent, folders, files in os.walk(Path(folder).expanduser()):
+        skipped = {MAPS_FOLDER, *(("masks",) if "images" in folders else ())}
+        folders[:] = [name for name in folders if name not in skipped and not is_stray(Path(name))]
+        for path in (Path(parent, name) for name in files if not is_stray(Path(name))):
+            is_ours = "prediction.json" in files and path.stem in ("overlay", "mask", "foreground")
+            photos += [path] * (path.suffix.lower() in PHOTO_SUFFIXES and not is_ours)
+    return sorted(photos)
 
 
 def fit(shape: tuple[int, ...], side: int, multiple: int = 1) -> tuple[int, int]:
@@ -183,25 +170,7 @@ def widen(box: Box, shape: tuple[int, ...], margin: float, least: float = 0) -> 
     )
 
 
-def perceptual_hash(pixels: np.ndarray) -> str:
-    """144 bits of the lowest frequencies, which survive resizing and recompression."""
-    grey = Image.fromarray(pixels).convert("L").resize((48, 48), Image.Resampling.LANCZOS)
-    lowest = scipy.fft.dctn(np.asarray(grey, dtype=np.float64))[:_HASH_SIDE, :_HASH_SIDE]
-    return np.packbits(lowest > np.median(lowest)).tobytes().hex()
-
-
-def first_copies(hashes: Sequence[str], known: Sequence[str]) -> list[int | None]:
-    """For each hash, the index of the first `known` photo that it is a copy of, if any."""
-    table = np.frombuffer(bytes.fromhex("".join(known)), np.uint16).reshape(-1, _HASH_SIDE**2 // 16)
-    found = []
-    for photo_hash in hashes:
-        bits = np.frombuffer(bytes.fromhex(photo_hash), np.uint16)
-        close = np.flatnonzero(np.bitwise_count(table ^ bits).sum(axis=1) <= _COPY_DISTANCE)
-        found.append(int(close[0]) if len(close) else None)
-    return found
-
-
-def _name(source: object) -> str:
+def name_of(source: object) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "The image"
 
 
@@ -210,10 +179,14 @@ def _check_size(height: int, width: int, name: str) -> None:
         raise InputError(f"{name} is {width}×{height}; the limit is 1 to {MAX_PIXELS:,} pixels.")
 
 
-def _decode(source: StrPath | Image.Image | BinaryIO) -> Image.Image:
-    name = _name(source)
+def decode(source: StrPath | Image.Image | BinaryIO) -> Image.Image:
+    name = name_of(source)
     if isinstance(source, str | os.PathLike):
+        if re.match(r"\w{2,}://", name):
+            raise InputError(f"{redact(name)} is a URL; download the photo, and pass its path.")
         source = Path(source).expanduser()
+        if source.is_dir():
+            raise InputError(f"{name} is a folder; pass one photo.")
         if not source.is_file():
             raise InputError(f"{name}: no such file.")
         if source.stat().st_size == 0:
@@ -239,10 +212,17 @@ def _decode(source: StrPath | Image.Image | BinaryIO) -> Image.Image:
 
 def _upright(image: Image.Image, name: str) -> Image.Image:
     _check_size(image.height, image.width, name)  # from the header, before any decoding
-    return ImageOps.exif_transpose(image)
+    upright = ImageOps.exif_transpose(image)
+    upright.format = image.format
+    return upright
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
+def _from_array(values: np.ndarray | torch.Tensor) -> Image.Image:
+    if isinstance(values, torch.Tensor):  # PyTorch puts channels first, and a batch before them
+        values = values[0] if values.ndim == 4 and len(values) == 1 else values
+        is_channels_first = values.ndim == 3 and len(values) in (1, 3, 4)
+        values = values.movedim(0, 2) if is_channels_first else values
+    array = as_array(values)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if array.ndim != 2 and not (array.ndim == 3 and array.shape[2] in (3, 4)):
@@ -264,20 +244,3 @@ def _to_bytes(values: np.ndarray, name: str) -> np.ndarray:
     if low < -0.1 * full or high > 1.5 * full or (1.5 <= high < 4 and values.dtype.kind == "f"):
         raise InputError(f"{name} runs from {low:.3g} to {high:.3g}; use 0 to 1, or 0 to 255.")
     return np.rint(values.astype(np.float32) * (255 / full)).clip(0, 255).astype(np.uint8)
-
-
-def _mask_values(image: Image.Image, name: str, soft: bool) -> np.ndarray:
-    if image.mode in ("1", "L", "F") or image.mode.startswith("I"):
-        return np.asarray(image)
-    rgba = np.asarray(image.convert("RGBA"))
-    colour, alpha = rgba[..., :3], rgba[..., 3]
-    brightest = colour.max(axis=2)
-    if alpha.min() < 255:  # painted on a transparent layer, in any colour
-        return alpha
-    if image.mode == "P" and not brightest.any():  # class indices under an unset palette
-        return np.asarray(image) > 0
-    if np.ptp(colour, axis=2).max() == 0:
-        return brightest
-    if soft or brightest.min() > 0:
-        raise InputError(f"{name} is in colour, so its values are unclear; save it as grey.")
-    return brightest > brightest.max() / 4  # colours are labels, not strengths

@@ -38,7 +38,7 @@ from afford_lib.storage.files import digest, file_digest
 KIT = "afford_lib"
 # They move results about without changing any.
 _PLUMBING = {f"{KIT}.{name}" for name in ("errors", "timing")} | {
-    f"{KIT}.storage.{name}" for name in ("cache", "files", "privacy", "provenance")
+    f"{KIT}.storage.{name}" for name in ("cache", "cache_limit", "files", "privacy", "provenance")
 }
 _PLAIN_BASES = ("builtins", "abc", "collections.abc", "typing", "pydantic.main")
 

@@ -36,6 +36,9 @@ class Run:
 
     folder: Path
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "folder", Path(self.folder).expanduser())
+
     def __fspath__(self) -> str:
         return str(self.folder)
 
@@ -44,6 +47,7 @@ class Run:
 
     @cached_property
     def record(self) -> dict[str, Any]:
+        _check_run(self.folder)
         return read_versioned(self.folder / RUN_FILE, FORMAT_VERSION)
 
     @property
@@ -53,8 +57,14 @@ class Run:
 
     def table(self, name: str) -> pd.DataFrame:
         """Any of the run's CSV files, such as "curves"; empty if it has none."""
+        _check_run(self.folder)
         path = self.folder / f"{name}.csv"
         return read_csv(path) if path.is_file() else pd.DataFrame()
+
+
+def _check_run(folder: Path) -> None:
+    if not is_finished(folder):
+        raise InputError(f"There is no finished run at {folder}. If it was moved, use load_runs.")
 
 
 def is_finished(folder: Path) -> bool:

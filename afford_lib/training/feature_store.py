@@ -19,6 +19,10 @@ _SHARD = 64  # photos; a kill loses at most one shard's work
 _BATCH = 8
 
 
+def features_folder() -> Path:
+    return cache.cache_folder() / "training features"
+
+
 def descriptors(dino: Dino, pixels: np.ndarray, beta: float) -> torch.Tensor:
     """Keys, then the class token's attention by head: (batch, rows, columns, width + heads)."""
     features = dino.encode(pixels, beta)
@@ -34,10 +38,11 @@ class FeatureStore:
         for start in tqdm(range(0, len(paths), _SHARD), "features", delay=3, mininterval=5):
             photos = paths[start : start + _SHARD]
             key = digest(maker, [file_digest(path) for path in photos])
-            folder = cache.cache_folder() / "training features" / key
+            folder = features_folder() / key
             # A shard is named by its own hash, which reveals a damaged one.
             whole = (path for path in folder.glob("*.npy") if file_digest(path) == path.stem)
             shard = next(whole, None) or _write_shard(folder, photos, dino, beta, side)
+            cache.mark_used(shard)
             self._places |= {path: (shard, row) for row, path in enumerate(photos)}
 
     def __getitem__(self, path: Path) -> np.ndarray:

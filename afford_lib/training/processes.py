@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from afford_lib.errors import AffordError
+from afford_lib.lifetime import stop_with
 from afford_lib.training.fitting import Job, fit
 from afford_lib.training.recipes import Recipe
 
@@ -20,7 +21,7 @@ def fit_in_processes(
     loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     with tempfile.TemporaryDirectory() as scratch:
         order = Path(scratch) / "order.pickle"
-        order.write_bytes(pickle.dumps((build, data, recipe, folder)))
+        order.write_bytes(pickle.dumps((os.getpid(), build, data, recipe, folder)))
         command = [sys.executable, "-m", "afford_lib.training.processes", str(order)]
         environment = loopback | dict(os.environ) | {"MASTER_ADDR": "127.0.0.1"}
         result = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True)
@@ -31,5 +32,6 @@ def fit_in_processes(
 
 
 if __name__ == "__main__":
-    _build, _data, _recipe, _folder = pickle.loads(Path(sys.argv[1]).read_bytes())
+    _owner, _build, _data, _recipe, _folder = pickle.loads(Path(sys.argv[1]).read_bytes())
+    stop_with(_owner)
     fit(_build(_data, _recipe), _recipe, _folder)

@@ -19,11 +19,13 @@ from afford_lib.evaluation.evaluate import evaluate
 from afford_lib.pipeline import WorldAfford
 from afford_lib.settings import Settings
 from afford_lib.storage import runs
+from afford_lib.storage.cache_limit import pinned
 from afford_lib.storage.checkpoints import WEIGHTS_FILE
 from afford_lib.storage.files import StrPath, digest, file_digest, write_atomic
 from afford_lib.storage.provenance import code_digests
 from afford_lib.storage.tables import read_csv
 from afford_lib.training import supervised, weak
+from afford_lib.training.feature_store import features_folder
 from afford_lib.training.fitting import PROGRESS_FOLDER, Job, fit, forget_progress
 from afford_lib.training.processes import fit_in_processes
 from afford_lib.training.recipes import (
@@ -92,11 +94,12 @@ def train(
         if runs.is_finished(path):
             return runs.Run(path)
         if not _take_earlier_weights(weights, Path(results).expanduser(), path):
-            job = work.build(work.training, chosen)  # also fills the cache, for all processes
-            if chosen.devices == 1:
-                fit(job, chosen, path)
-            else:
-                fit_in_processes(work.build, work.training, chosen, path)
+            with pinned(features_folder()):
+                job = work.build(work.training, chosen)  # also fills the cache, for all processes
+                if chosen.devices == 1:
+                    fit(job, chosen, path)
+                else:
+                    fit_in_processes(work.build, work.training, chosen, path)
         tables = {"curves": read_csv(path / "curves.csv")}
         if work.validation is not None:
             tables["scores"] = _validate(path / WEIGHTS_FILE, chosen, work.validation)

@@ -1,7 +1,6 @@
 """The figures that show photos. Each function returns a matplotlib Figure."""
 
-import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,30 +17,9 @@ from afford_lib.pipeline import WorldAfford
 from afford_lib.prediction import Prediction
 from afford_lib.storage.files import StrPath
 from afford_lib.storage.images import load_photo, resize_mask
-from afford_lib.storage.markup import to_label
+from afford_lib.ui.figures import pictures
 
-_SIDE = 400
-Titled = Mapping[str, np.ndarray] | Sequence[tuple[str, np.ndarray]]
-
-
-def pictures(panels: Titled, columns: int = 4) -> Figure:
-    """A grid of titled pictures."""
-    titled = list(panels.items() if isinstance(panels, Mapping) else panels)
-    columns = max(1, min(columns, len(titled)))
-    rows, width = max(1, -(-len(titled) // columns)), min(3.2, 12 / columns)
-    tallest = min(1.0, max((p.shape[0] / p.shape[1] for _, p in titled), default=1))
-    size = (width * columns, (width * tallest + 0.5) * rows)
-    figure, axes = pyplot.subplots(
-        rows, columns, figsize=size, dpi=80, squeeze=False, layout="constrained"
-    )
-    for axis in axes.flat:
-        axis.axis("off")
-    for axis, (title, picture) in zip(axes.flat, titled, strict=False):
-        axis.imshow(picture)
-        lines = (textwrap.fill(line, int(12 * width), max_lines=2) for line in title.split("\n"))
-        axis.set_title(to_label("\n".join(lines)), fontsize=10)
-    pyplot.close(figure)  # a notebook shows the returned figure, and would show an open one again
-    return figure
+_SIDE = 512
 
 
 def grounding(result: Prediction) -> Figure:
@@ -57,7 +35,8 @@ def grounding(result: Prediction) -> Figure:
             f"{len(proposed)} proposals": overlay.with_outlines(pixels, proposed, overlay.COLOURS),
             f"chosen: {names or 'none'}": overlay.with_outlines(pixels, chosen, overlay.COLOURS),
             "full-view mask": pixels * resize_mask(result.foreground, pixels.shape)[..., None],
-        }
+        },
+        columns=2,
     )
 
 
@@ -65,14 +44,15 @@ def sub_actions(result: Prediction) -> Figure:
     """The map of each sub-action whose object was found, then the aggregated one."""
     shown = [(i, step) for i, step in enumerate(result.steps) if step.coarse is not None][:7]
     panels = [(str(step.sub_action), np.asarray(result.overlay(i, _SIDE))) for i, step in shown]
-    return pictures([*panels, ("all together", np.asarray(result.overlay(side=_SIDE)))])
+    panels.append(("all together", np.asarray(result.overlay(side=_SIDE))))
+    return pictures(panels, 2 if len(panels) < 5 else 3, key=True)
 
 
-def predictions(results: Sequence[Prediction], columns: int = 4) -> Figure:
+def predictions(results: Sequence[Prediction], columns: int = 2) -> Figure:
     """Heat maps side by side, each under its instruction."""
     titles = [r.instruction + ("" if r.found else "\n(not found)") for r in results]
     maps = [np.asarray(result.overlay(side=_SIDE)) for result in results]
-    return pictures(list(zip(titles, maps, strict=True)), columns)
+    return pictures(list(zip(titles, maps, strict=True)), columns, key=True)
 
 
 def cases(model: WorldAfford, dataset: Dataset, scores: pd.DataFrame, count: int = 4) -> Figure:
@@ -91,7 +71,7 @@ def cases(model: WorldAfford, dataset: Dataset, scores: pd.DataFrame, count: int
             pixels = overlay.with_heat(overlay.shrink(load_photo(sample.image).pixels, _SIDE), heat)
             pixels = overlay.with_outlines(pixels, [sample.truth() > 0.5], [(255, 255, 255)])
             panels.append((f"{sample.instruction}\n{word}: KLD {row.kld:.2f}", pixels))
-    return pictures(panels, count)
+    return pictures(panels, count, key=True)
 
 
 def overview(folder: StrPath) -> Figure:

@@ -25,7 +25,9 @@ def reasoning_trace(plan: Plan) -> pd.DataFrame:
     scores = pd.Series(plan.trace.get("scores", {}), name="score", dtype=float).rename_axis(
         "object"
     )
-    return scores.to_frame().assign(usefulness=pd.Series(plan.usefulness, dtype=float)).head(10)
+    return scores.to_frame().assign(usefulness=[plan.usefulness.get(n, 0) for n in scores.index])[
+        :10
+    ]
 
 
 def compare_prompting(model: WorldAfford, instruction: str) -> pd.DataFrame:
