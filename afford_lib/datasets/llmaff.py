@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from afford_lib.datasets.manifest import MANIFEST, Locator, read_table, write_manifest
+from afford_lib.datasets.manifest import MANIFEST, Locator, folded, read_table, write_manifest
 from afford_lib.datasets.points import Point, blur_points, map_png
 from afford_lib.datasets.samples import photo_facts
 from afford_lib.errors import InputError
@@ -52,13 +52,13 @@ def convert_llmaff(
 def _index(folder: Path) -> dict[str, list[Path]]:
     by_stem = defaultdict(list)
     for path in list_photos(folder):
-        by_stem[path.stem.lower()].append(path)
+        by_stem[folded(path.stem)].append(path)
     return by_stem
 
 
 def _only(index: dict[str, list[Path]], wanted: Path) -> Path:
     """The one file with this stem, going by its folders if there are several."""
-    found = index.get(wanted.stem.lower()) or index.get(wanted.name.lower(), [])
+    found = index.get(folded(wanted.stem)) or index.get(folded(wanted.name), [])
     if len(found) > 1 and (folders := wanted.parent.parts):
         found = [path for path in found if path.parent.parts[-len(folders) :] == folders]
     if len(found) != 1:

@@ -34,9 +34,9 @@ class Locator:
         if path.parent not in self._listings:
             parent, listing = self(path.parent, "."), defaultdict(list)
             for other in parent.iterdir() if _exists(parent) and parent.is_dir() else ():
-                listing[_folded(other.name)].append(other)
+                listing[folded(other.name)].append(other)
             self._listings[path.parent] = listing
-        matches = self._listings[path.parent].get(_folded(path.name), [])
+        matches = self._listings[path.parent].get(folded(path.name), [])
         return matches[0] if len(matches) == 1 else path
 
 
@@ -73,7 +73,7 @@ def read_table(path: Path, required: tuple[str, ...]) -> list[tuple[str, dict[st
     header: list[str] = []
     rows = []
     for number, raw in enumerate(read(path, required), start=1):
-        cells, origin = [cell.strip() for cell in raw], f"{path}, row {number}"
+        cells, origin = [_tidy(cell) for cell in raw], f"{path}, row {number}"
         if _is_header(cells, required):
             header = [cell.lower() for cell in cells]
             if twice := [name for name in COLUMNS if header.count(name) > 1]:
@@ -140,5 +140,9 @@ def _exists(path: Path) -> bool:
         return False
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def folded(name: str) -> str:
+    return _tidy(name).casefold()
+
+
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
