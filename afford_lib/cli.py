@@ -105,20 +105,34 @@ def _evaluate(options: argparse.Namespace) -> None:
     print(al.save_run(scores, options.name or dataset.name, options.results))
 
 
+def _datasets(options: argparse.Namespace) -> tuple[list[str], dict[str, Any]]:
+    """The datasets that follow the first, and the name=value pairs."""
+    others = [word for word in options.values if not re.match(r"\w+=", word)]
+    return others, parse_values([word for word in options.values if word not in others])
+
+
 def _kinds(options: argparse.Namespace) -> None:
-    dataset = al.load_dataset(options.dataset)
-    scored = dataset.split(options.scored_share)[1] if options.scored_share < 1 else None
-    recipe = parse_values(options.values)
+    dataset, (others, recipe) = al.load_dataset(options.dataset), _datasets(options)
     scores = al.studies.cross_validate_kinds(
-        al.WorldAfford(), dataset, scored=scored, results=options.results, **recipe
+        dataset, also=others, results=options.results, **recipe
     )
     print(al.summarize(scores).round(3).to_string())
     print(al.save_run(scores, "unseen kinds", options.results))
 
 
 def _train(options: argparse.Namespace) -> None:
-    changes = parse_values(options.values)
-    print(al.train(options.dataset, options.recipe, results=options.results, **changes))
+    others, changes = _datasets(options)
+    run = al.train([options.dataset, *others], options.recipe, results=options.results, **changes)
+    if len(run.scores):
+        by_kind = "kind" if "kind" in run.scores else None
+        print(al.summarize(run.scores, by_kind).round(3).to_string())
+    print(run)
+
+
+def _vectors(options: argparse.Namespace) -> None:
+    from afford_lib.training.vectors import ship_vectors
+
+    print("Wrote", *redact(ship_vectors()))
 
 
 def _execute(options: argparse.Namespace) -> None:
@@ -177,16 +191,20 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--unseen-in", help="keep only the wordings that this dataset lacks")
     command.add_argument("--name", help="of the run")
 
-    command = add(_train, "train a localizer", "dataset", values="changes to the recipe")
-    command.add_argument("--recipe", help="worldafford, locate, finetune or head")
+    command = add(
+        _train, "train a head", "dataset", values="more datasets, and changes to the recipe"
+    )
+    command.add_argument(
+        "--recipe", help="worldafford, locate, finetune, head, grounder or reasoner"
+    )
 
     command = add(
         _kinds,
         "cross-validate the head on unseen kinds of object",
         "dataset",
-        values="changes to the recipe",
+        values="more datasets to train on, and changes to the recipe",
     )
-    command.add_argument("--scored-share", type=float, default=1, help="of the photos")
+    add(_vectors, "encode the vocabulary's texts ahead, into the package")
 
     add(_execute, "execute a notebook", "notebook", "output", values="its parameters")
 
@@ -198,8 +216,10 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--out")
 
     command = add(_benchmark, "measure speed or memory")
-    command.add_argument("what", choices=["speed", "memory", "epoch", "scale"])
-    command.add_argument("data", help="a folder of photos; for epoch, one with trainset/")
+    command.add_argument("what", choices=["speed", "waits", "memory", "epoch", "scale"])
+    command.add_argument(
+        "data", help="a folder of photos; for waits, a dataset; for epoch, one with trainset/"
+    )
     command.add_argument(
         "values", nargs="*", metavar="name=value", help="settings, or the recipe's"
     )

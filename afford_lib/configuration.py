@@ -5,26 +5,35 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from afford_lib.encoders.clip import Clip
+from afford_lib.encoders.clip import OpenClip, is_open_clip
+from afford_lib.encoders.dino import Dino
+from afford_lib.encoders.eyes import Eyes
 from afford_lib.encoders.hardware import Hardware
 from afford_lib.encoders.sam import Sam
 from afford_lib.encoders.sentences import Sentences
-from afford_lib.grounding import proposals, selection
-from afford_lib.grounding.calibrated import CalibratedGrounder
+from afford_lib.encoders.siglip import Siglip
+from afford_lib.errors import ModelError
+from afford_lib.grounding import finder, selection
 from afford_lib.grounding.eq3 import Eq3Grounder, InstructionGrounder
+from afford_lib.grounding.finder import Finder
+from afford_lib.grounding.one_pass import OnePass
+from afford_lib.grounding.proposals import Automatic, Grid, Guided, Proposals
+from afford_lib.grounding.sharper import Sharper
 from afford_lib.grounding.whole_photo import whole_photo
-from afford_lib.localization import aggregation
-from afford_lib.localization.on_objects import OnObjects
+from afford_lib.localization import aggregation, trained
+from afford_lib.localization.on_parts import OnParts
 from afford_lib.localization.on_photo import OnPhoto
-from afford_lib.localization.trained import TrainedHead
+from afford_lib.localization.trained import HEADS, TrainedHead
 from afford_lib.reasoning import ablation
+from afford_lib.reasoning import trained as reader
 from afford_lib.reasoning.arcot import Arcot
-from afford_lib.reasoning.local import LocalReasoner
+from afford_lib.reasoning.trained import TrainedReader, TrainedReasoner
 from afford_lib.records import Plan, Region
 from afford_lib.settings import Settings
 from afford_lib.stages import Grounder, Localizer, Reasoner
-from afford_lib.storage.checkpoints import find_checkpoint
-from afford_lib.storage.files import file_digest
+from afford_lib.storage.checkpoints import Checkpoint, find_checkpoint
+from afford_lib.storage.files import StrPath, file_digest
+from afford_lib.storage.images import Photo
 
 Network = TypeVar("Network")
 
@@ -34,7 +43,7 @@ class Rules:
     """What happens between the stages."""
 
     revise: Callable[[Plan], Plan]
-    select: Callable[[list[Region], Plan], list[Region]]
+    select: Callable[[list[Region], Plan, Photo], list[Region]]
     aggregate: aggregation.Aggregate
 
 
@@ -56,27 +65,40 @@ class Configuration:
         predicates = settings.predicates or (settings.localizer and self.head().info.actions) or ()
         if settings.llm:
             return Arcot(settings, tuple(predicates))
-        return LocalReasoner(self.sentences(), settings.options_wanted, tuple(predicates))
+        checkpoint = self.checkpoint(settings.reasoner or reader.SHIPPED, "plans")
+        read = self._shared(TrainedReader, checkpoint, self.sentences())
+        return TrainedReasoner(read, settings.options_wanted, tuple(predicates))
 
     def grounder(self) -> Grounder:
-        settings, sam, clip = self.settings, self.sam(), self.clip()
+        settings = self.settings
         if settings.localizer_input == "entire":
             return whole_photo
-        choices: dict[str, proposals.Proposals] = {
-            "guided": proposals.Guided(sam, settings.sam_side, clip),
-            "grid": proposals.Grid(sam, settings.sam_side, settings.max_masks),
-            "automatic": proposals.Automatic(sam),
-        }
-        propose = choices[settings.proposals]
+        chosen: Grounder
         if not settings.use_objects:
-            return InstructionGrounder(propose, clip)
-        kind = Eq3Grounder if settings.selection == "eq3" else CalibratedGrounder
-        return kind(propose, clip, settings.temperature)
+            chosen = InstructionGrounder(self.proposals(), self.clip())
+        elif settings.selection == "eq3":
+            chosen = Eq3Grounder(self.proposals(), self.clip(), settings.temperature)
+        elif is_open_clip(settings.clip):
+            raise ModelError(f"The default grounder needs SigLIP; use {settings.clip} with Eq. 3.")
+        else:
+            chosen = OnePass(
+                self.finder(), None if settings.proposals == "guided" else self.proposals()
+            )
+        return (
+            Sharper(chosen, self.sam(), settings.sam_side) if settings.outlines == "sam" else chosen
+        )
+
+    def proposals(self) -> Proposals:
+        if self.settings.proposals == "guided":
+            return Guided(self.finder())
+        if self.settings.proposals == "grid":
+            return Grid(self.sam(), self.settings.sam_side, self.settings.max_masks)
+        return Automatic(self.sam())
 
     def localizer(self) -> Localizer:
-        if self.settings.localizer_input != "objects":
-            return OnPhoto(self.head(), masked=self.settings.localizer_input == "masked")
-        return OnObjects(self.head(), self.clip() if self.clip().has_patches else None)
+        if self.settings.localizer_input == "objects":
+            return OnParts(self.head())
+        return OnPhoto(self.head(), masked=self.settings.localizer_input == "masked")
 
     def action_localizer(self) -> Localizer:
         return OnPhoto(self.head(), masked=False)
@@ -92,9 +114,26 @@ class Configuration:
         )
 
     def head(self) -> TrainedHead:
-        path = find_checkpoint(self.settings.localizer)
-        arguments = (path, self.settings.backbone, self.sentences(), self.hardware)
-        return self._shared(TrainedHead, *arguments, content=file_digest(path))
+        checkpoint = self.checkpoint(self.settings.localizer or trained.SHIPPED, *HEADS)
+        eyes = self.eyes(self.settings.backbone or checkpoint.info.backbone, checkpoint.info.beta)
+        return self._shared(HEADS[checkpoint.info.kind], checkpoint, eyes, self.sentences())
+
+    def finder(self) -> Finder:
+        checkpoint = self.checkpoint(self.settings.grounder or finder.SHIPPED, "objects")
+        # `backbone` names a copy of the localizer's, which serves here if it is the same network.
+        prints = {info.fingerprints["backbone"] for info in (checkpoint.info, self.head().info)}
+        backbone = (len(prints) == 1 and self.settings.backbone) or checkpoint.info.backbone
+        return self._shared(Finder, checkpoint, self.eyes(backbone, checkpoint.info.beta))
+
+    def checkpoint(self, run: StrPath, *kinds: str) -> Checkpoint:
+        path = find_checkpoint(run)
+        return self._shared(Checkpoint, path, kinds, content=file_digest(path))
+
+    def eyes(self, backbone: str, beta: float) -> Eyes:
+        """With a model of open_clip set for Eq. 3, the trained heads keep their SigLIP."""
+        name = Settings().clip if is_open_clip(self.settings.clip) else self.settings.clip
+        siglip = self._shared(Siglip, name, self.hardware)
+        return self._shared(Eyes, siglip, self._shared(Dino, backbone, self.hardware), beta)
 
     def sentences(self) -> Sentences:
         return self._shared(Sentences, self.settings.sentence_model)
@@ -102,8 +141,9 @@ class Configuration:
     def sam(self) -> Sam:
         return self._shared(Sam, self.settings.sam, self.hardware)
 
-    def clip(self) -> Clip:
-        return self._shared(Clip, self.settings.clip, self.hardware)
+    def clip(self) -> OpenClip | Siglip:
+        kind: Any = OpenClip if is_open_clip(self.settings.clip) else Siglip
+        return self._shared(kind, self.settings.clip, self.hardware)
 
     def _shared(
         self, build: Callable[..., Network], *arguments: Hashable, content: str = ""

@@ -1,7 +1,9 @@
 """Measures of one prediction against one ground truth, following LOCATE's protocol.
 
-Every function takes two (height, width) arrays of one shape and resizes nothing.
+The functions take (height, width) arrays of one shape, and resize nothing.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -80,3 +82,17 @@ def _distribution(values: np.ndarray) -> np.ndarray:
     if values.min() < 0:
         raise InputError("KLD and SIM need maps without negative values; apply min_max first.")
     return values / (values.sum() + EPSILON)
+
+
+def part_scores(masks: Sequence[np.ndarray], truths: Sequence[np.ndarray]) -> dict[str, float]:
+    """Of boolean masks: the mean IoU, all intersections over all unions, and the share over 0.5."""
+    pairs = [_pair(mask, truth) for mask, truth in zip(masks, truths, strict=True)]
+    shared, joined = (
+        np.array([np.count_nonzero(f(*p)) for p in pairs]) for f in (np.minimum, np.maximum)
+    )
+    each = shared / np.maximum(joined, 1)
+    return {
+        "giou": float(each.mean()),
+        "ciou": float(shared.sum() / max(joined.sum(), 1)),
+        "p50": float((each > 0.5).mean()),
+    }

@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import ndimage
 
 from afford_lib import stages
 from afford_lib.configuration import Configuration
 from afford_lib.errors import InputError
 from afford_lib.grounding.whole_photo import whole_photo
+from afford_lib.localization import aggregation
 from afford_lib.prediction import Prediction, StepMap, enlarge
-from afford_lib.records import Plan, Region, Regions, SubAction, check_instruction
+from afford_lib.records import Plan, Region, Regions, SubAction, check_instruction, union
 from afford_lib.settings import Settings
 from afford_lib.stages import Grounder, Localizer, Reasoner
-from afford_lib.storage.images import ImageLike, Photo, load_photo
+from afford_lib.storage.images import ImageLike, Photo, load_photo, resize_mask
 from afford_lib.storage.provenance import is_kit
 from afford_lib.timing import stage
 
@@ -65,7 +67,7 @@ class WorldAfford:
         photo = load_photo(image)
         plan = self.plan_for(photo, instruction, plan)
         ranked = self.ground(photo, plan)
-        return self.localize(photo, plan, ranked, self.rules.select(ranked, plan))
+        return self.localize(photo, plan, ranked, self.rules.select(ranked, plan, photo))
 
     def plan(self, instruction: str) -> Plan:
         """The first stage alone (§4.1)."""
@@ -95,7 +97,7 @@ class WorldAfford:
         self, photo: Photo, plan: Plan, ranked: list[Region], chosen: list[Region]
     ) -> Prediction:
         """The third stage (§4.3), on the regions `chosen` out of `ranked`."""
-        maps, scores = {}, []
+        maps, scores, dark = {}, [], _dark_area(plan, ranked, chosen)
         with stage("localizer"):
             for step in plan.steps:
                 regions = Regions(step.object, chosen, ranked)
@@ -103,15 +105,14 @@ class WorldAfford:
                     stages.run_localizer(self.localizer, photo, step, regions) if regions else None
                 )
                 if heat is not None:
-                    maps[step] = heat
+                    maps[step] = heat * ~resize_mask(dark, heat.shape) if dark.any() else heat
                     scores.append(regions[0].score)
         shown = {step.object for step in maps}
-        regions_shown = [region for region in chosen if region.object in shown]
         return Prediction(
             instruction=plan.instruction,
             plan=plan,
-            regions=regions_shown,
-            rejected=[region for region in ranked if region not in regions_shown],
+            regions=[_with_heat(r, chosen, maps) for r in chosen if r.object in shown],
+            rejected=[r for r in ranked if r not in chosen or r.object not in shown],
             steps=[StepMap(step, maps.get(step), photo.shape) for step in plan.sub_actions],
             unmet=[need for need in plan.needs if shown.isdisjoint(need)],
             settings=self.settings,
@@ -127,10 +128,14 @@ class WorldAfford:
         return enlarge(heat, photo.shape)
 
     def segment(self, photo: Photo, point: tuple[float, float]) -> np.ndarray:
-        """SAM's best mask at x and y, from 0 to 1: bool, at SAM's output size."""
+        """The piece of SAM's best mask at x and y, from 0 to 1: bool, at SAM's output size."""
         sam = self._configuration.sam()
         logits, quality = sam.decode(sam.embed(photo, self.settings.sam_side), np.array([point]))
-        return logits[quality.argmax()] > 0
+        pieces, _ = ndimage.label(mask := logits[quality.argmax()] > 0)
+        y, x = (
+            (np.multiply(point[::-1], mask.shape)).astype(int).clip(0, np.subtract(mask.shape, 1))
+        )
+        return pieces == pieces[y, x] if mask[y, x] else mask
 
     def identities(self, *, action_only: bool = False) -> dict[str, str]:
         """Which weights, or whose callable, answer. It downloads any that are missing."""
@@ -168,3 +173,16 @@ class WorldAfford:
         """The stages that the settings did not choose, those assigned afterwards included."""
         now = {"reasoner": self.reasoner, "grounder": self.grounder, "localizer": self.localizer}
         return {role: used for role, used in now.items() if used is not self._built.get(role)}
+
+
+def _dark_area(plan: Plan, ranked: list[Region], chosen: list[Region]) -> np.ndarray:
+    """Where refused objects and landmarks more likely are than not, less the chosen regions."""
+    dark = [region for region in ranked if region.object in plan.dark and region.score > 0.5]
+    return union(dark) & ~union(chosen) if dark and chosen else np.zeros((1, 1), bool)
+
+
+def _with_heat(region: Region, chosen: list[Region], maps: dict[SubAction, np.ndarray]) -> Region:
+    own = [heat for step, heat in maps.items() if step.object == region.object]
+    others = tuple(r for r in chosen if r.object == region.object and r is not region)
+    heat = aggregation.strongest(own, [1] * len(own)) if len(own) > 1 else own[0]
+    return replace(region, heat=heat, others=others)

@@ -13,8 +13,8 @@ from typing import Any
 
 from afford_lib.errors import InputError
 
-_STEP_FIELDS = ("wording",)
-_KEYS = (*_STEP_FIELDS, "usefulness", "target", "order")
+_STEP_FIELDS = ("which", "wording")
+_KEYS = (*_STEP_FIELDS, "usefulness", "target", "refused", "order")
 _FIELD = re.compile(
     rf'\s*(?:({"|".join(_KEYS)})\s*=\s*)?(?:("(?:[^"\\]|\\.)*")\s*(?=[:|]|$)|([^:|]*))([:|]?)'
 )
@@ -43,12 +43,13 @@ def write(plan: dict[str, Any]) -> str:
         own[0] += ["target=yes"] * (name in plan["targets"])
         return " | ".join(": ".join(fields) for fields in own)
 
-    return "\n".join(" | ".join(map(alternative, need)) for need in plan["needs"])
+    lines = [" | ".join(map(alternative, need)) for need in plan["needs"]]
+    return "\n".join([*lines, *(f": {_quote(name)}: refused=yes" for name in plan["refused"])])
 
 
 def read(text: str) -> dict[str, Any]:
     """The arguments of `Plan`."""
-    plan: dict[str, Any] = {"needs": [], "targets": [], "usefulness": {}}
+    plan: dict[str, Any] = {"needs": [], "targets": [], "refused": [], "usefulness": {}}
     steps: list[tuple[float, dict[str, str]]] = []
     for number, line in enumerate(text.splitlines(), start=1):
         need = []
@@ -56,6 +57,9 @@ def read(text: str) -> dict[str, Any]:
             for words, options in _alternatives(line) if line.strip() else ():
                 if len(words) not in (2, 3) or not all(words[1:]) or (words[2:] and not words[0]):
                     raise ValueError("write 'action: object', then ': part'")
+                if _is_yes(options, "refused"):
+                    plan["refused"].append(words[1])
+                    continue
                 need.append(words[1])
                 if words[0]:
                     step = dict(zip(("action", "object", "part"), words, strict=False))
@@ -63,9 +67,7 @@ def read(text: str) -> dict[str, Any]:
                     steps.append((float(options.get("order", "inf")), step))
                 if "usefulness" in options:
                     plan["usefulness"][words[1]] = _share(options["usefulness"])
-                if options.get("target", "no") not in ("yes", "no"):
-                    raise ValueError("target is yes or no")
-                plan["targets"] += [words[1]] * (options.get("target") == "yes")
+                plan["targets"] += [words[1]] * _is_yes(options, "target")
         except ValueError as error:
             raise InputError(f"Plan line {number}: {error}.") from None
         plan["needs"] += [need] if need else []
@@ -87,6 +89,12 @@ def _alternatives(line: str) -> list[tuple[list[str], dict[str, str]]]:
             break
         found += [([], {})] * (end == "|")
     return found
+
+
+def _is_yes(options: dict[str, str], key: str) -> bool:
+    if options.get(key, "no") not in ("yes", "no"):
+        raise ValueError(f"{key} is yes or no")
+    return options.get(key) == "yes"
 
 
 def _share(text: str) -> float:

@@ -5,7 +5,7 @@ import io
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -20,6 +20,11 @@ from afford_lib.storage.markup import to_html
 from afford_lib.storage.privacy import redact
 
 FORMAT_VERSION = 1
+_VERDICTS = {
+    "found": "",
+    "absent": "<div><b>Not found:</b> nothing here serves.</div>",
+    "not understood": "<div><b>Not understood:</b> say in English what you want to do.</div>",
+}
 
 
 def enlarge(coarse: np.ndarray | None, shape: tuple[int, int]) -> np.ndarray:
@@ -68,6 +73,12 @@ class Prediction:
     def found(self) -> bool:
         return self.coarse is not None
 
+    @property
+    def status(self) -> Literal["found", "absent", "not understood"]:
+        """It is "absent" when the instruction was understood, but nothing here serves."""
+        is_understood = self.plan.objects or self.plan.refused
+        return "found" if self.found else "absent" if is_understood else "not understood"
+
     @cached_property
     def heatmap(self) -> np.ndarray:
         """float32 (H, W) from 0 to 1, at the upright photo's size; zero if nothing serves."""
@@ -77,6 +88,14 @@ class Prediction:
     def foreground(self) -> np.ndarray:
         """bool (H, W): the paper's full-view mask. Without grounding it is the whole photo."""
         return resize_mask(self.coarse_foreground, self.photo.shape)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """bool (H, W): the parts to act on, of all the regions."""
+        parts = [region.coarse_part for region in self.regions] or [np.zeros((1, 1))]
+        size = max(part.shape for part in parts)
+        joined = np.max([resize_map(part, size) for part in parts], axis=0)
+        return resize_map(joined, self.photo.shape) > 0.5
 
     @property
     def coarse_foreground(self) -> np.ndarray:
@@ -90,12 +109,16 @@ class Prediction:
 
     def to_dict(self) -> dict[str, Any]:
         def describe(regions: list[Region]) -> list[dict[str, Any]]:
-            return [{"object": r.object, "score": r.score, "box": r.box} for r in regions]
+            return [
+                {"object": r.object, "score": r.score, "box": r.box, "point": r.point}
+                for r in regions
+            ]
 
         content = {
             "format_version": FORMAT_VERSION,
             "instruction": self.instruction,
             "found": self.found,
+            "status": self.status,
             "height": self.photo.shape[0],
             "width": self.photo.shape[1],
             "plan": self.plan.to_dict(),
@@ -132,7 +155,9 @@ class Prediction:
                 f"<td>{outcome}</td></tr>"
             )
         unmet = "".join(f"<div>Unmet: {to_html(' or '.join(need))}</div>" for need in self.unmet)
-        verdict = "" if self.found else "<div><b>Not found:</b> nothing here serves.</div>"
+        verdict = _VERDICTS[self.status]
+        if self.plan.refused:
+            unmet += f"<div>Refused: {to_html(', '.join(self.plan.refused))}</div>"
         heading = "<tr><th style='text-align:left'>step</th><th>object's score</th></tr>"
         table = f"<table>{heading}{''.join(rows)}</table>" if rows else ""
         return f"{verdict}{table}{unmet}"
@@ -153,4 +178,4 @@ class Prediction:
 
     def __repr__(self) -> str:
         shown = [str(step.sub_action) for step in self.steps if step.coarse is not None]
-        return f"Prediction({self.instruction!r}, found={self.found}, shown={shown})"
+        return f"Prediction({self.instruction!r}, status={self.status!r}, shown={shown})"

@@ -25,7 +25,8 @@ AGD20K_ACTIONS = tuple(
     "lift look_out open pack peel pick_up pour push ride sip sit_on stick stir swing take_photo "
     "talk_on text_on throw type_on wash write".split()
 )
-_DEFAULT_THRESHOLDS = {"calibrated": 0.1, "eq3": 0.4}
+PAPER_LLM = "the paper's"  # shut down, so it only replays stored replies
+_DEFAULT_THRESHOLDS = {"calibrated": 0.3, "eq3": 0.4}
 
 
 class Settings(BaseModel):
@@ -34,13 +35,16 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     # Reasoning
+    reasoner: str | None = None
     llm: str | None = Field(None, min_length=1)
     llm_base_url: str | None = None
     llm_timeout: float = Field(60, gt=0)
-    llm_max_tokens: int = Field(1024, gt=0)
+    llm_max_tokens: int = Field(8192, gt=0)  # hidden reasoning counts too
+    llm_options: dict[str, Any] = {}
+    llm_sees_photo: bool = False
     llm_replies: str | None = None
     k: int | None = Field(None, ge=1, le=16)
-    prompting: Literal["chain", "direct"] = "chain"
+    prompting: Literal["plan", "chain", "direct"] = "plan"
     object_prompt: str = OBJECT_PROMPT
     action_prompt: str = ACTION_PROMPT
     direct_prompt: str = DIRECT_PROMPT
@@ -49,6 +53,8 @@ class Settings(BaseModel):
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
 
     # Grounding
+    grounder: str | None = None
+    outlines: Literal["decoder", "sam"] = "decoder"
     sam: str = "facebook/sam-vit-base"
     sam_side: int = Field(640, ge=64, le=1024, multiple_of=16)
     proposals: Literal["guided", "grid", "automatic"] = "guided"
@@ -73,9 +79,11 @@ class Settings(BaseModel):
 
     @classmethod
     def paper(cls, localizer: StrPath, **changes: Any) -> Self:
-        """The paper's pipeline around a run from `train`. It calls GPT-4 unless `llm` says not."""
+        """The paper's pipeline around a run from `train`. `llm` names a chat model."""
         published = {
-            "llm": "gpt-4",
+            "llm": PAPER_LLM,
+            "prompting": "chain",
+            "precision": "fp32",
             "k": 3,
             "system_prompt": None,
             "proposals": "automatic",
@@ -89,6 +97,9 @@ class Settings(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A validated copy with `changes`."""
         return type(self)(**(self.model_dump() | changes))
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
 
     def __repr_args__(self) -> Any:
         return redact(dict(super().__repr_args__())).items()
@@ -105,11 +116,12 @@ class Settings(BaseModel):
 
     @property
     def temperature(self) -> float:
-        """The α in force."""
-        return self.alpha or {"calibrated": 0.0125, "eq3": 0.1}[self.selection]
+        """The α of Eq. 3."""
+        return self.alpha or 0.1
 
     @field_validator(
-        "localizer", "backbone", "sam", "clip", "sentence_model", "llm_replies",
+        "reasoner", "grounder", "localizer",
+        "backbone", "sam", "clip", "sentence_model", "llm_replies",
         mode="before",
     )  # fmt: skip
     @classmethod
@@ -118,6 +130,8 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        if self.llm_sees_photo and not self.llm:
+            raise ValueError("llm_sees_photo needs llm, the name of a vision model")
         if self.llm_base_url and not self.llm:
             raise ValueError("llm_base_url needs llm, the name of the server's model")
         for name in ("object_prompt", "action_prompt", "direct_prompt"):

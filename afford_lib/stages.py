@@ -8,12 +8,14 @@ import numpy as np
 from PIL import Image
 
 from afford_lib.errors import InputError, StageError
-from afford_lib.records import Plan, Region, SubAction
+from afford_lib.records import MAX_OBJECTS, Plan, Region, SubAction
 from afford_lib.storage.images import (
+    WORKING_SIDE,
     Photo,
     as_map,
     bounding_box,
     check_proportions,
+    fit,
     resize_mask,
 )
 from afford_lib.storage.provenance import is_kit
@@ -52,20 +54,19 @@ def run_reasoner(reasoner: Reasoner, instruction: str, photo: Photo | None) -> P
 
 
 def run_grounder(grounder: Grounder, photo: Photo, plan: Plan) -> list[Region]:
-    """Its regions, best first, with masks of one size and boxes in the photo's pixels."""
-    returned = grounder(_picture(grounder, photo), plan)
-    regions = list(returned) if isinstance(returned, Iterable) else None
-    if regions is None or not all(isinstance(region, Region) for region in regions):
-        kinds = {type(item).__name__ for item in regions or ()} - {"Region"}
-        raise StageError(
-            f"The grounder {name_of(grounder)} must return a list of "
-            f"Region.from_mask(object, score, mask), not {type(returned).__name__}"
-            + (f" of {min(kinds)}." if kinds else ".")
-        )
-    for region in regions:
-        name = f"The grounder {name_of(grounder)} must return masks in the photo's proportions. One"
-        _as_stage_error(check_proportions, region.shape, photo.shape, name)
+    """Its regions, best first, with masks of one size and boxes in the photo's pixels.
+
+    It is asked once more for the plan's refused objects and landmarks, if there are any.
+    """
+    regions = [r for r in _ask_grounder(grounder, photo, plan) if r.object not in plan.dark]
+    if plan.dark:
+        # The wanted objects stay in, at no usefulness, for a grounder that scores by contrast.
+        needs = tuple((name,) for name in (*plan.dark, *plan.objects))[:MAX_OBJECTS]
+        weights = {name: 0.0 for (name,) in needs if name in plan.objects}
+        others = Plan((), needs, usefulness=weights, instruction=plan.instruction)
+        regions += [r for r in _ask_grounder(grounder, photo, others) if r.object in plan.dark]
     size = max((region.coarse_mask.shape for region in regions), default=photo.shape)
+    size = fit(size, min(max(size), WORKING_SIDE))
     fitted = [
         region
         if (region.shape, region.coarse_mask.shape) == (photo.shape, size)
@@ -79,6 +80,22 @@ def run_grounder(grounder: Grounder, photo: Photo, plan: Plan) -> list[Region]:
         if region.coarse_mask.any()
     ]
     return sorted(fitted, key=lambda region: -region.score)
+
+
+def _ask_grounder(grounder: Grounder, photo: Photo, plan: Plan) -> list[Region]:
+    returned = grounder(_picture(grounder, photo), plan)
+    regions = list(returned) if isinstance(returned, Iterable) else None
+    if regions is None or not all(isinstance(region, Region) for region in regions):
+        kinds = {type(item).__name__ for item in regions or ()} - {"Region"}
+        raise StageError(
+            f"The grounder {name_of(grounder)} must return a list of "
+            f"Region.from_mask(object, score, mask), not {type(returned).__name__}"
+            + (f" of {min(kinds)}." if kinds else ".")
+        )
+    for region in regions:
+        name = f"The grounder {name_of(grounder)} must return masks in the photo's proportions. One"
+        _as_stage_error(check_proportions, region.shape, photo.shape, name)
+    return regions
 
 
 def run_localizer(

@@ -126,7 +126,20 @@ def test_a_lost_or_replaced_photo_is_named_and_not_counted(folder, other):
     view = panel.answer("start")
     assert view["samples"] == 0 and view["problems"][0].startswith(PHOTO) and click(panel, 0.1)
     assert points(folder) == [[[(300, 200)]]]
+    with pytest.raises(al.InputError, match="1 samples are unusable"):
+        al.load_dataset(folder).check()
     assert not do(panel, "delete") and not panel.answer("start")["problems"]
+
+
+def test_renumbered_frames_keep_their_own_points(folder):
+    frame = Image.open(COFFEE)
+    frame.paste("blue", (9, 9, 30, 30))
+    frame.save(folder / "next.jpg")
+    labelled(folder)
+    (folder / PHOTO).rename(folder / "before.jpg")
+    (folder / "next.jpg").rename(folder / PHOTO)
+    al.annotate(folder)
+    assert list(read_annotations(folder).photos) == ["before.jpg"]
 
 
 def test_a_moved_folder_is_not_made_again(folder):

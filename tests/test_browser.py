@@ -53,6 +53,11 @@ def lab(tmp_path, page):
     command = [sys.executable, "-m", "jupyterlab", *options]
     server = subprocess.Popen(command, cwd=tmp_path, env=os.environ | folders)
     (tmp_path / "photos").mkdir()
+    quiet = (
+        tmp_path / "LAB_SETTINGS/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
+    )
+    quiet.parent.mkdir(parents=True)
+    quiet.write_text('{"fetchNews": "false"}')
     shutil.copy(COFFEE, tmp_path / "photos")
 
     def run(*sources):

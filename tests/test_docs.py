@@ -39,7 +39,7 @@ def test_all_of_it_parses(page):
                 assert node.attr in al.__all__
     for words in commands(page):
         options = cli.parse(words)
-        values = cli.parse_values(getattr(options, "values", []))
+        values = cli.parse_values([word for word in getattr(options, "values", []) if "=" in word])
         if words[0] in ("execute", "sweep"):
             Notebook.read(ROOT / options.notebook).check_parameters(values)
         elif words[0] in ("predict", "evaluate"):
@@ -53,7 +53,7 @@ def test_the_manual_has_commands_to_find():
 
 
 @pytest.mark.real
-@pytest.mark.filterwarnings("ignore:The localizer was trained")
+@pytest.mark.filterwarnings("ignore:The localizer or grounder")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_what_can_run_here_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

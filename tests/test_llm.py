@@ -3,7 +3,7 @@ import time
 import traceback
 
 import pytest
-from conftest import ROOT
+from conftest import COFFEE, ROOT
 
 import afford_lib as al
 from afford_lib.experiments.execution import execute
@@ -102,7 +102,12 @@ def test_passing_faults_and_refused_parameters_are_overcome(scripted):
     ]
     model, requests = scripted((429, {}), *refusals, says(OBJECTS), says(ACTIONS))
     assert model.plan("I am tired").objects[0] == "chair"
-    assert requests[3].keys() == {"model", "messages", "max_completion_tokens", "key"}
+    assert requests[3].keys() - {"response_format"} == {
+        "model",
+        "messages",
+        "max_completion_tokens",
+        "key",
+    }
 
 
 def test_a_verb_outside_the_list(scripted):
@@ -128,7 +133,7 @@ def test_keys_go_only_where_they_belong(scripted, monkeypatch):
 
 def test_without_a_key_nothing_is_sent():
     with pytest.raises(al.LLMError, match="OPENAI_API_KEY is not set"):
-        al.WorldAfford(al.Settings(llm="gpt-4")).plan("I am tired")
+        al.WorldAfford(al.Settings(llm="any-model")).plan("I am tired")
 
 
 @pytest.mark.parametrize(
@@ -147,6 +152,13 @@ def test_without_a_key_nothing_is_sent():
         ('["cup", "mug", "jug", "pot"]', "cup|mug|jug"),
         ("<think>1. spoon</think>- Sofa or bed to rest on", "sofa|bed"),
         ("1. Trash can 2. Bag", "trash can|bag"),
+        ("1. Watering can or hose\n2. 3D printer can help", "watering can|hose|3d printer"),
+        ("1. Trash can (with a lid)\n2. Oil can - drips", "trash can|oil can"),
+        ("**Objects:**\n1. Cup\n2. Bottle\n\n**Notes:**\n- be careful", "cup|bottle"),
+        ("- Cup\n\nAvoid these:\n- Knife", "cup"),
+        ("Maybe:\n1. spoon\n2. fork\n</think>\n1. Cup", "cup"),
+        ("## Ideas\n### Cup\n- holds tea\n### 2. Bottle\nIt has a cap.", "cup|bottle"),
+        ("**Cup**\nGood for tea, or coffee.\n\n**Chef’s knife**:\n- sharp", "cup|chef's knife"),
     ],
 )
 def test_the_filter_keeps_only_names(reply, expected):
@@ -159,6 +171,12 @@ def test_the_filter_keeps_only_names(reply, expected):
         ("1. **Knife**: hold, cut with", ["hold knife", "cut_with knife"]),
         ("Hold the knife to cut the apple.", ["hold knife"]),
         ("Use the knife to cut.", ["cut knife"]),
+        ("Hold the knife. You shouldn't throw the apple.", ["hold knife"]),
+        (
+            "1. Take the knife from the shelf\n2. Look at the apple\n3. Hold the apple",
+            ["hold apple"],
+        ),
+        ("1. Do not throw the knife.\n2. Hold the apple, but never cut the apple.", ["hold apple"]),
         (
             '[{"action": "cut_with", "object": "knife", "part": "blade"}]',
             ["cut_with knife (blade)"],
@@ -181,7 +199,7 @@ def test_committed_replies_name_their_model():
 def test_the_prompt_notebook_scores_each_variant_of_a_live_model(scripted, tmp_path):
     model, requests = scripted(says("1. Cup: hold the cup"))
     server = {"llm": "scripted", "llm_base_url": model.settings.llm_base_url}
-    manifest = str(ROOT / "data/wordings/instructions.csv")
+    manifest = str(ROOT / "data/corpus/check-tune.csv")
     parameters = server | {"manifest": manifest, "ks": [2], "limit": 2}
     execute(ROOT / "notebooks/02_arcot_prompts.ipynb", tmp_path / "out.ipynb", parameters, tmp_path)
     assert "chain, other prompt 1, k = 2" in (tmp_path / "out.ipynb").read_text()
@@ -198,3 +216,74 @@ def test_a_key_in_the_address_is_sent_and_never_kept(serve):
     assert (
         paths[0] == "/v1/chat/completions?k=abc123def" and "abc123" not in f"{stored}{plan.trace}"
     )
+
+
+def test_a_whole_plan_as_json(scripted):
+    cup = {"object": "Cup", "action": "pick_up", "part": "handle", "which": "near laptop"}
+    needs = [
+        [cup, {"object": "glass"}],
+        [{"object": "tea", "only_acted_on": True, "usefulness": 0.5}],
+    ]
+    reply = "```json\n" + json.dumps({"needs": needs, "refused": ["glass"]}) + "\n```"
+    model, requests = scripted((400, {"error": "unsupported"}), says(reply), says('{"needs": []}'))
+    assert model.plan("x").to_text().splitlines() == [
+        "pick up: cup: handle: which=near laptop: usefulness=1.0",
+        "use: tea: usefulness=0.5: target=yes",
+        ": glass: refused=yes",
+    ]
+    assert ["response_format" in request for request in requests] == [True, False]
+    assert model.plan("qwpo") == al.Plan(())
+
+
+def test_any_verb_is_taken_unless_predicates_bind(scripted):
+    model, _ = scripted(says("1. Stove"), says("1. Turn off the stove (knob)"))
+    assert list(map(str, model.plan("fire").sub_actions)) == ["turn off stove (knob)"]
+
+
+def test_it_waits_as_long_as_it_is_asked_to(scripted, monkeypatch):
+    waits = []
+    monkeypatch.setattr("afford_lib.reasoning.chat.time.sleep", waits.append)
+    model, _ = scripted(
+        *[lambda h: h.answer(429, {}, **{"Retry-After": 6})] * 3, says('{"needs": []}')
+    )
+    model.plan("x")
+    assert waits == [6, 6, 6]
+    with pytest.raises(al.LLMError, match="wait of 600 s"):
+        scripted(lambda h: h.answer(429, {}, **{"Retry-After": 600}))[0].plan("x")
+
+
+def test_openais_account_headers_reach_no_other_server(scripted, monkeypatch):
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private\nAuthorization: Bearer private")
+    seen = []
+    scripted(lambda h: seen.append(str(h.headers)) or h.answer(*says('{"needs": []}')))[0].plan("x")
+    assert "Bearer none" in seen[0] and "private" not in seen[0]
+
+
+def test_the_photo_is_sent_only_on_request_and_never_stored(scripted):
+    model, requests = scripted(says('{"needs": []}'), llm_options={"reasoning_effort": "low"})
+    seeing = model.with_settings(llm_sees_photo=True)
+    for asked, photo in ((model, COFFEE), (seeing, COFFEE), (seeing, COFFEE.with_name("cat.jpg"))):
+        assert asked.predict(photo, "x").status == "not understood"
+    assert ["data:image" in json.dumps(request) for request in requests] == [False, True, True]
+    assert requests[0]["reasoning_effort"] == "low"
+    assert all("data:image" not in path.read_text() for path in cache_folder().rglob("*.json"))
+
+
+def test_an_unusable_reply_is_counted_and_asked_for_again(scripted, scenes):
+    model, requests = scripted(says("", "length"), says('{"needs": []}'))
+    model, two = (
+        model.with_stages(grounder=lambda *_: [], localizer=lambda *_: 0),
+        al.load_dataset(scenes)[:2],
+    )
+    with pytest.warns(UserWarning, match="unusable for 1 of 2"):
+        assert al.evaluate(model, two)["failed"].tolist() == [1, 0]
+    assert "failed" not in al.evaluate(model, two) and len(requests) == 3
+
+
+def test_the_papers_model_is_never_called_nor_replaced(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "would-be-charged")
+    monkeypatch.setattr("afford_lib.reasoning.chat.Chat._send", lambda *_: pytest.fail("it called"))
+    with pytest.raises(al.LLMError, match="shut down.*llm='MODEL'"):
+        al.WorldAfford(al.Settings.paper(ROOT / "tests/files/format1/run")).plan("I am tired")

@@ -75,6 +75,9 @@ def test_soft_edges_and_jpeg_noise_are_no_classes():
     [
         (grey(LEFT + 255 * (X == 0)), "flat areas of 1 beside 255"),
         (grey(LEFT * 60 + RIGHT * 200), "flat areas of 60"),
+        (grey(LEFT * 128 + RIGHT * 255), "flat areas of 128"),
+        (saved(grey((X < 30) * 100 + RIGHT * 255), "JPEG"), "areas of 100"),
+        (rgba(255, 255 * ~RIGHT), "one colour with a small clear area"),
         (grey(1 + MASK), "flat areas of 1 beside 2"),
         (Image.fromarray(np.uint16(MASK * 50 * (X // 3 * 9 + Y // 3))), "flat areas"),
         (saved(grey(MASK), "JPEG"), "JPEG with values up to"),
@@ -83,7 +86,7 @@ def test_soft_edges_and_jpeg_noise_are_no_classes():
         (rgba(MASK * 255, 255 * (Y > 9)), "both a clear and a black area"),
         (rgba(0, 255 * (X > 0)), "empty, or painted all over"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_ambiguous_masks_name_the_cause_and_the_way_out(image, cause):
     with pytest.raises(al.InputError, match=f"{cause}.*white objects on black"):

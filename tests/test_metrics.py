@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,3 +65,12 @@ def test_an_empty_truth_counts_only_towards_absent_accuracy():
     assert score_map(zeros, zeros) == {"found": False, "absent_accuracy": 1}
     missed = score_map(zeros, np.eye(9, dtype=np.float32))
     assert (missed["false_not_found"], missed["hit"], missed["nss"]) == (1, 0, 0)
+
+
+def test_part_scores():
+    truth = np.array([[1, 1, 1, 1, 0, 0]], bool)
+    masks = [truth, np.array([[0, 0, 0, 1, 1, 1]], bool)]
+    expected = {"giou": (1 + 1 / 6) / 2, "ciou": 5 / 10, "p50": 0.5}
+    assert metrics.part_scores(masks, [truth, truth]) == pytest.approx(expected)
+    rows = pd.DataFrame({"photo": [0, 1], "ciou": [1, 1 / 6], "union": [4, 6]})
+    assert al.summarize(rows).at["ciou", "mean"] == pytest.approx(0.5)

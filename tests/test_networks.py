@@ -9,9 +9,10 @@ from safetensors.torch import load_file
 
 import afford_lib as al
 from afford_lib.encoders import sam
-from afford_lib.encoders.clip import Clip
+from afford_lib.encoders.clip import OpenClip
 from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import Hardware
+from afford_lib.encoders.siglip import Siglip
 from afford_lib.encoders.wcb import broadcast_context
 from afford_lib.encoders.weights import Weights
 from afford_lib.storage.images import load_photo, resize_photo
@@ -62,11 +63,11 @@ def test_dino_v2():
 
 
 @pytest.mark.real
-def test_siglip_in_open_clip_matches_transformers(monkeypatch, tmp_path):
+def test_siglips_towers_match_the_whole_model(monkeypatch, tmp_path):
     monkeypatch.setenv("AFFORD_CACHE", str(tmp_path))
-    clip = Clip(al.Settings().clip, CPU)
-    ours = clip.crops(list(PIXELS))[0], clip.texts(["A cup"])[0]
-    folder = Weights(clip.name, "clip").path.parent
+    clip = Siglip(al.Settings().clip, CPU)
+    ours = clip.encode_crops(list(PIXELS))[0], clip.texts(["A cup"])[0]
+    folder = clip.weights.path.parent
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_file=str(folder / "tokenizer.json"), pad_token="<pad>"
     )
@@ -99,14 +100,14 @@ def test_any_open_clip_model_from_a_file(tmp_path):
 
     reference = open_clip.create_model("ViT-S-32-alt").eval()
     torch.save(reference.state_dict(), tmp_path / "weights.pt")
-    clip = Clip(f"ViT-S-32-alt:{tmp_path / 'weights.pt'}", CPU)
+    clip = OpenClip(f"ViT-S-32-alt:{tmp_path / 'weights.pt'}", CPU)
     with torch.no_grad():
         batch = CPU.batch(PIXELS, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
         expected = reference.encode_image(batch, normalize=True).numpy()
-    np.testing.assert_allclose(clip.crops(list(PIXELS)), expected, atol=1e-3)
+    np.testing.assert_allclose(clip.encode_crops(list(PIXELS)), expected, atol=1e-3)
     assert clip.texts(["a cup"]).shape == expected.shape
-    with pytest.raises(al.ModelError, match="need SigLIP"):
-        clip.patches(load_photo(COFFEE))
+    with pytest.raises(al.ModelError, match="needs SigLIP"):
+        al.WorldAfford(al.Settings(clip=clip.name))
 
 
 def test_a_model_that_cannot_be_had_is_named(monkeypatch, tmp_path):
@@ -122,12 +123,12 @@ def test_bf16_agrees_with_fp32(monkeypatch, tmp_path):
     monkeypatch.setenv("AFFORD_CACHE", str(tmp_path))
     photo, settings, outputs = load_photo(COFFEE), al.Settings(), []
     for hardware in (CPU, Hardware.choose("cpu", "bf16")):
-        segmenter, clip = sam.Sam(settings.sam, hardware), Clip(settings.clip, hardware)
+        segmenter, clip = sam.Sam(settings.sam, hardware), Siglip(settings.clip, hardware)
         embedding = segmenter.embed(photo, 96)
         outputs.append(
             [
                 segmenter.decode(embedding, np.array([[0.5, 0.4]]))[0],
-                clip.finish_pooling(clip._views([PIXELS[0, :64, :64]])),
+                clip.patches(PIXELS[0, :64, :64]),
                 clip.texts(["a cup"]),
                 Dino("facebook/dinov2-small", hardware).cached(PIXELS[0, :56, :56], 0.88, "tokens"),
             ]
@@ -139,4 +140,4 @@ def test_bf16_agrees_with_fp32(monkeypatch, tmp_path):
 def test_the_offline_advice_names_files_that_open_clip_takes(monkeypatch):
     monkeypatch.setattr("open_clip.create_model", lambda *_, **__: 1 / 0)
     with pytest.raises(al.ModelError, match="timm/vit_base_patch16_clip_224.openai"):
-        Clip("ViT-B-16-quickgelu:openai", CPU).texts(["a cup"])
+        OpenClip("ViT-B-16-quickgelu:openai", CPU).texts(["a cup"])

@@ -15,9 +15,17 @@ def plans(draw):
     if not needs:
         return al.Plan(())
     names = st.sampled_from([name for need in needs for name in need])
-    step = st.builds(al.SubAction, WORDS, names, st.none() | WORDS, st.none() | st.text())
+    step = st.builds(
+        al.SubAction, WORDS, names, st.none() | WORDS, st.none() | st.text(), st.none() | WORDS
+    )
     usefulness = st.dictionaries(names, st.floats(0, 1))
-    return al.Plan(draw(st.lists(step)), needs, draw(st.lists(names)), draw(usefulness))
+    return al.Plan(
+        draw(st.lists(step)),
+        needs,
+        draw(st.lists(names)),
+        draw(usefulness),
+        draw(st.lists(st.just("no: |"))),
+    )
 
 
 @settings(max_examples=200)

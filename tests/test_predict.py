@@ -8,47 +8,16 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from conftest import COFFEE, NASTY, SAMPLE
+from conftest import COFFEE, NASTY, ROOT, SAMPLE
 from PIL import Image
 
 import afford_lib as al
-from afford_lib.storage.checkpoints import SHIPPED
 
 pytestmark = pytest.mark.real
 
 
 def inside(peak, left, top, right, bottom):
     return left <= peak[0] <= right and top <= peak[1] <= bottom
-
-
-@pytest.mark.parametrize(
-    ("instruction", "needs", "first_step"),
-    [
-        ("hold the knife", [["knife"]], "hold knife (handle)"),
-        ("cut with the knife", [["knife"]], "cut with knife (blade)"),
-        ("brandish the knife", [["knife"]], "brandish knife"),
-        ("I want to slice an apple", [["knife"], ["apple"]], "cut with knife (blade)"),
-        ("use the knife or the scissors", [["knife", "scissors"]], "cut with knife (blade)"),
-        ("cut this without a knife", [["scissors"]], "cut with scissors (blades)"),
-        ("press the trigger of the nail gun", [["nail gun"]], "press nail gun (trigger)"),
-        ("hold the mug by its rim", [["mug"]], "hold mug (rim)"),
-        ("brandish the rapier", [["rapier"]], "brandish rapier"),
-        ("play the theremin", [["theremin"]], "play theremin"),
-    ],
-)
-def test_local_plans(model, instruction, needs, first_step):
-    plan = model.plan(instruction)
-    assert [list(need) for need in plan.needs] == needs
-    assert str(plan.sub_actions[0]) == first_step
-
-
-def test_an_unknown_noun_does_not_stop_the_ranking(model):
-    assert "laptop" in model.plan("I should answer my inbox").needs[0]
-
-
-def test_k_and_predicates_bind_the_local_reasoner(model):
-    plan = model.with_settings(k=2, predicates=["sit_on", "hold"]).plan("I am thirsty")
-    assert len(plan.objects) == 2 and {step.action for step in plan.sub_actions} == {"hold"}
 
 
 def test_an_unnamed_tool_is_found(model):
@@ -74,17 +43,26 @@ def test_alternatives_and_unmet_needs(model):
     assert result.unmet == [("umbrella",)]
 
 
-@pytest.mark.parametrize("instruction", ["I want to sit down", "hold the hammer", "asdf qwer"])
-def test_nothing_serves(model, instruction):
+@pytest.mark.parametrize(
+    ("instruction", "status"),
+    [
+        ("I want to sit down", "absent"),
+        ("hold the hammer", "absent"),
+        ("qwpo dkfj", "not understood"),
+    ],
+)
+def test_nothing_serves(model, instruction, status):
     result = model.predict(COFFEE, instruction)
+    assert result.status == status
     assert not (result.found or result.heatmap.any() or result.foreground.any())
 
 
-def test_a_new_threshold_runs_neither_sam_nor_dino(model):
+def test_a_new_threshold_runs_no_backbone(model):
     first = model.predict(COFFEE, "I am thirsty")
-    networks = (model.grounder.propose.sam.network, model.localizer.head.dino.network)
+    eyes = model.grounder.finder.eyes
+    assert model.localizer.head.eyes is eyes
     with ExitStack() as hooks:
-        for layer in (layer for network in networks for layer in network.modules()):
+        for layer in (*eyes.siglip.vision.modules(), *eyes.dino.network.modules()):
             hooks.enter_context(layer.register_forward_hook(lambda *_: pytest.fail("it ran")))
         model.with_settings(threshold=0.01).predict(COFFEE, "I am thirsty")
     assert len(model.with_settings(threshold=0.01).predict(COFFEE, "I am thirsty").regions) >= len(
@@ -135,17 +113,39 @@ def test_labels_reach_the_model_only_when_asked(model):
     assert al.evaluate(model, lying, given="mask")["iou"][0] > 0.7
 
 
-def test_it_works_offline_and_imports_lightly(model):
+def test_it_works_offline_and_loads_neither_sam_nor_the_text_tower(model, tmp_path):
     model.predict(COFFEE, "I am thirsty")
     program = (
         "import sys, afford_lib as al\n"
         "model = al.WorldAfford()\n"
         "assert not {'lightning', 'ipywidgets', 'openai', 'open_clip'} & set(sys.modules)\n"
-        f"assert model.predict({str(COFFEE)!r}, 'grip the cup, {os.getpid()} times').found"
+        f"assert model.predict({str(COFFEE)!r}, 'grip the cup').found\n"
+        "assert 'text' not in vars(model.grounder.finder.eyes.siglip)\n"
+        "assert 'segment_anything' not in sys.modules"
     )
-    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "AFFORD_CACHE": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", program], env=offline).returncode == 0
 
 
-def test_the_shipped_head_is_small(model):
-    assert SHIPPED.stat().st_size < 5e6 and len(model.localizer.info.photo_hashes) > 200
+def test_what_ships_is_small():
+    sizes = [path.stat().st_size for path in (ROOT / "afford_lib").rglob("*.safetensors")]
+    assert len(sizes) == 5 and max(sizes) < 15e6 and sum(sizes) < 25e6
+
+
+def test_one_region_for_each_object_whatever_it_is_called(model):
+    plan = al.Plan.parse("hold: cup: handle | hold: mug: handle")
+    twice = np.hstack([np.array(Image.open(COFFEE))] * 2)
+    left, right = sorted(model.predict(twice, "x", plan=plan).regions, key=lambda r: r.box)
+    assert inside(left.point, 190, 225, 262, 310) and inside(right.point, 790, 225, 862, 310)
+    (chosen,) = model.predict(twice, "hold the cup on the right").regions
+    assert chosen.box[0] > 600
+
+
+def test_sam_redraws_outlines_on_request(model):
+    plain = model.predict(COFFEE, "hold the cup").regions[0]
+    (sharp,) = (
+        model.with_settings(outlines="sam", sam_side=256).predict(COFFEE, "hold the cup").regions
+    )
+    assert (
+        sharp.score == plain.score and 0.5 < al.metrics.overlap(sharp.mask, plain.mask)["iou"] < 1
+    )

@@ -1,32 +1,143 @@
-"""The local reasoner's wording rules, with a stand-in for the sentence model."""
+"""The default reasoner on each kind of instruction."""
 
-import zlib
-
-import numpy as np
-from hypothesis import example, given, settings
+import pytest
+from conftest import ROOT
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+import afford_lib as al
 from afford_lib.reasoning import vocabulary
-from afford_lib.reasoning.local import LocalReasoner
+from afford_lib.training.corpus import Example, read_corpus
 
-WORDS = (
-    "the a my its of by on with and or to no not which part "
-    "knife can back cup's handle cut hold need use x , ."
+real = pytest.mark.real
+
+
+def tools(plan):
+    return [name for name in plan.objects if name not in plan.targets]
+
+
+@real
+@pytest.mark.parametrize(
+    ("instruction", "accepted"),
+    [
+        ("What can I use to water my plants?", {"watering can", "hose"}),
+        ("How can I make a copy of my passport?", {"photocopier", "scanner", "printer"}),
+        ("Where can the baby play?", {"crib", "playpen", "rug"}),
+        ("there is a fire in the kitchen", {"fire extinguisher", "fire blanket"}),
+        ("slice an orange", {"knife"}),
+    ],
 )
-VECTORS = np.random.default_rng(0).normal(size=(997, 8)) / 8**0.5
-REASONER = LocalReasoner(lambda texts: VECTORS[[zlib.crc32(t.encode()) % 997 for t in texts]], 3)
+def test_an_unnamed_tool_or_place(model, instruction, accepted):
+    assert accepted & set(tools(model.plan(instruction))[:3])
 
 
-@settings(max_examples=200)
-@given(st.lists(st.sampled_from(WORDS.split()), min_size=1, max_size=12).map(" ".join) | st.text())
+@real
+@pytest.mark.parametrize(
+    ("instruction", "name", "parts"),
+    [
+        ("cut with the knife", "knife", {"blade"}),
+        ("hand me the knife safely", "knife", {"handle"}),
+        ("pass me the scissors", "scissors", {"handle", "handles"}),
+        ("Which part of the axe splits the log?", "axe", {"blade", "head"}),
+        ("Which part of the pen touches the paper?", "pen", {"tip", "nib"}),
+        ("press the trigger of the nail gun", "nail gun", {"trigger"}),
+        ("play the theremin", "theremin", {None}),
+    ],
+)
+def test_a_named_object_and_its_part(model, instruction, name, parts):
+    plan = model.plan(instruction)
+    assert tools(plan) == [name] and plan.sub_actions[0].part in parts
+
+
+@real
+@pytest.mark.parametrize(
+    ("instruction", "refused", "stand_ins"),
+    [
+        ("heat my food without using the microwave", "microwave", {"stove", "oven"}),
+        ("I want to sit, but not on the couch", "sofa", {"chair"}),
+        ("a fruit other than a banana", "banana", {"apple", "orange"}),
+        ("don't touch the knife", "knife", set()),
+    ],
+)
+def test_refusals(model, instruction, refused, stand_ins):
+    plan = model.plan(instruction)
+    assert plan.refused == (refused,)
+    assert stand_ins & set(plan.objects) if stand_ins else not plan.objects
+
+
+@real
+@pytest.mark.parametrize(
+    ("instruction", "needed"),
+    [
+        ("make a sandwich", {"bread", "knife"}),
+        ("build a chair from planks and nails", {"saw", "hammer", "plank", "nail"}),
+    ],
+)
+def test_several_needs_together(model, instruction, needed):
+    plan = model.plan(instruction)
+    assert needed <= set(plan.objects) and len(plan.needs) >= len(needed)
+    assert not {"sandwich", "chair"} & set(plan.objects)
+
+
+@real
+@pytest.mark.parametrize(
+    ("instruction", "name", "which"),
+    [
+        ("sit on the leftmost chair", "chair", "leftmost"),
+        ("the cup next to the laptop", "cup", "near laptop"),
+        ("the red mug", "mug", "red"),
+        ("give me the red mug, not the blue mug", "mug", "red"),
+    ],
+)
+def test_one_instance(model, instruction, name, which):
+    assert [(s.object, s.which) for s in model.plan(instruction).sub_actions] == [(name, which)]
+
+
+@real
+def test_a_colour_belongs_to_its_own_noun(model):
+    steps = model.plan("hand me the red cup and the knife").sub_actions
+    assert [(step.object, step.which) for step in steps] == [("cup", "red"), ("knife", None)]
+    assert not model.plan("hand me the knife, not by the blade").refused
+
+
+@real
+@pytest.mark.parametrize("instruction", ["Tengo sed", "sdkjf wpeoir", "我渴了"])
+def test_what_is_not_understood_is_no_guess(model, instruction):
+    assert model.plan(instruction) == al.Plan(())
+
+
+@real
+def test_k_and_predicates_bind_it(model):
+    plan = model.with_settings(k=2, predicates=["sit_on", "hold"]).plan("I want to sit down")
+    assert len(plan.objects) == 2 and {step.action for step in plan.sub_actions} == {"sit_on"}
+
+
+WORDS = "the of by with and or no not which part knife cup's handle cut hold red left near x , ."
+
+
+@real
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=12).map(" ".join) | st.text())
 @example("hold the " + "x" * 900)
-def test_any_words_give_a_plan_with_a_step_for_each_object(instruction):
-    plan = REASONER(instruction)
+@example("knife and " * 95)
+def test_any_words_give_a_plan_that_survives_its_text(model, words):
+    plan = model.plan(f"a {words}")
     assert {step.object for step in plan.sub_actions} == set(plan.objects)
+    assert al.Plan.parse(plan.to_text()) == plan
 
 
-def test_the_vocabulary_is_broad_and_its_situations_name_its_objects():
-    names = [entry.name for entry in vocabulary.entries()]
-    assert len(set(names)) == len(names) > 300
-    helpers = {n for _, row in vocabulary._rows(vocabulary._SITUATIONS) for n in row.split(", ")}
-    assert helpers <= set(names)
+def test_the_corpus_is_broad_and_names_only_the_vocabulary(tmp_path):
+    (tmp_path / "conceptnet.csv").write_text("relation,thing,text\nUsedFor,knife,stab someone\n")
+    (tmp_path / "atomic.csv").write_text("thing,use\nchain,lock up a shed\n")
+    corpus = read_corpus(ROOT / "data/corpus", tmp_path)
+    names = {entry.name for entry in vocabulary.entries()}
+    answers = {
+        name for example in corpus.examples if example.kind != "task" for name in example.answers
+    }
+    assert answers == names and len(names) > 600 and len(vocabulary.tasks()) > 200
+    assert {name for task in vocabulary.tasks() for need in task.needs for name in need} <= names
+    assert [e.phrase for e in corpus.examples if e.kind == "uses"] == ["lock up a shed"]
+
+
+def test_marked_words():
+    marked = Example("[cut](act) a [b c](tool).", "use", "named")
+    assert marked.text == "cut a b c." and "".join(r[0] for r in marked.roles) == "aaaooottto"

@@ -139,6 +139,8 @@ def test_wrapping_a_built_in_stage_changes_nothing(model, stage):
 
 
 @pytest.mark.real
-def test_a_replaced_grounder_needs_no_sam(model):
-    own = model.with_settings(sam="nobody/sam").with_stages(grounder=left_half)
-    assert own.predict(COFFEE, "hold the cup").found and "sam" not in own.identities()
+def test_our_localizer_keeps_to_another_grounders_regions(model):
+    own = model.with_settings(sam="nobody/sam", outlines="sam").with_stages(grounder=left_half)
+    result = own.predict(COFFEE, "hold the cup")
+    assert result.steps[0].peak[0] < 300 and result.heatmap[:, 330:].max() < 0.1
+    assert "sam" not in own.identities()

@@ -17,7 +17,7 @@ import afford_lib as al
 from afford_lib.storage import cache
 from afford_lib.storage.provenance import identify
 
-pytestmark = pytest.mark.filterwarnings("ignore:The localizer was trained")
+pytestmark = pytest.mark.filterwarnings("ignore:The localizer or grounder")
 FORMAT_1 = ROOT / "tests/files/format1"
 
 
@@ -119,6 +119,10 @@ def test_what_identifies_a_function():
         "import torch\ntorch.manual_seed({})\nnet = torch.nn.Linear(2, 2)\nf = lambda x: net(x)"
     )
     assert of(network.format(0)) == of(network.format(0)) != of(network.format(1))
+    wrapped = "import functools\ndef g(x): return x\nf = functools.wraps(g)(lambda x: {}g(x))"
+    assert of(wrapped.format("-")) != of(wrapped.format("+"))
+    model = al.WorldAfford(reasoner=wants_a_cup, grounder=left_half, localizer=top_of_it)
+    assert identify(model.predict) != identify(model.with_settings(threshold=0.9).predict)
     assert of("import threading\nlock = threading.Lock()\nf = lambda: lock") is None
 
 
@@ -130,7 +134,7 @@ def test_all_of_the_kit_can_be_identified():
 @pytest.mark.real
 def test_an_edited_constant_gives_new_masks(model, monkeypatch):
     before = model.predict(COFFEE, "hold the cup")
-    monkeypatch.setattr("afford_lib.grounding.proposals._LEAST_EVIDENCE", 2)
+    monkeypatch.setattr("afford_lib.grounding.instances._FAINTEST", 99)
     assert before.found and not model.predict(COFFEE, "hold the cup").found
 
 
@@ -216,6 +220,20 @@ def test_a_sweep_is_not_misled_by_its_own_outputs_or_by_spelling(scenes, monkeyp
     assert statuses(notebook, beta=1, dataset="samples.csv") == ["finished"]
     assert statuses(notebook, beta=1.0, dataset="samples.csv") == ["skipped"]
     assert len(al.load_runs()) == 1
+
+
+def test_a_sweep_watches_a_joined_path_in_a_folder_that_it_writes_to(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tune").mkdir()
+    Path("tune/in.txt").touch()
+    cell = (
+        "import time\nopen('tune/out', 'w').write(str(time.time()) + open(f'{split}.txt').read())"
+    )
+    notebook = write_notebook(Path("a.ipynb"), cell, parameters="split = 'tune'")
+    for name in ("tune.txt", "tune/in.txt", "tune.txt"):
+        with open(name, "a") as file:
+            file.write("x")
+        assert statuses(notebook) + statuses(notebook) == ["finished", "skipped"]
 
 
 def test_a_sweep_follows_the_users_module_and_the_kit(tmp_path, monkeypatch):

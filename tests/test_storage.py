@@ -131,9 +131,14 @@ def test_keys_in_other_guises(monkeypatch, text):
 
 
 def test_ordinary_text_is_no_key():
-    text = "hf_hub_download(task-based_learning_rate) https://youtu.be/watch?v=abc123def456 ..."
+    text = "hf_siglip_base_224_a sk-learn-baseline-model hf_hub_download(task-based_rate) "
+    text += "https://youtu.be/watch?v=abc123def456 ..."
     assert redact(text) == text
-    settings = al.Settings(llm="m", llm_base_url="http://host/chat?x=abc123def456")
+    settings = al.Settings(
+        llm="m",
+        llm_base_url="http://host/chat?x=abc123def456",
+        llm_options={"api_key": "abc123def456"},
+    )
     assert "abc123" not in f"{settings!r} {settings} {redact(settings.model_dump())}"
 
 

@@ -13,14 +13,14 @@ from PIL import Image
 import afford_lib as al
 from afford_lib.localization.locate import LocateHead
 from afford_lib.storage.cache import cache_folder
-from afford_lib.storage.checkpoints import load_checkpoint
-from afford_lib.storage.images import resize_map
+from afford_lib.storage.checkpoints import Checkpoint
+from afford_lib.storage.images import load_photo, resize_map
 from afford_lib.training import part_select
 from afford_lib.training.recipes import make_recipe
 from afford_lib.training.weak import WeakModule
 
 WEAK = SAMPLE / "weak"
-pytestmark = pytest.mark.filterwarnings("ignore:The localizer was trained")
+pytestmark = pytest.mark.filterwarnings("ignore:The localizer or grounder")
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def small(tiny_backbone, tmp_path):
 
 
 def weights(run):
-    state = load_checkpoint(run.folder / "weights.safetensors")[0]
+    state = Checkpoint(run.folder / "weights.safetensors").state
     return torch.cat([state[name].flatten().float() for name in sorted(state)])
 
 
@@ -92,8 +92,8 @@ def test_a_finished_run_is_kept_and_damaged_features_are_rebuilt(small, tmp_path
     written = (run.folder / "weights.safetensors").stat().st_mtime_ns
     assert al.train(WEAK, **small) == run
     assert (run.folder / "weights.safetensors").stat().st_mtime_ns == written
-    (shard,) = cache_folder().rglob("*.npy")
-    shard.write_bytes(shard.read_bytes()[:-999] + bytes(999))
+    for path in (cache_folder() / "training features").rglob("*.npz"):
+        path.write_bytes(path.read_bytes()[:500] + bytes(999) + path.read_bytes()[1499:])
     assert torch.equal(
         weights(run), weights(al.train(WEAK, **small | {"results": tmp_path / "again"}))
     )
@@ -142,10 +142,10 @@ def test_the_papers_pipeline_masks_and_aggregates(model, small):
     paper = model.with_settings(al.Settings.paper(al.train(WEAK, **small), **substitutes))
     result = paper.predict(COFFEE, "x", plan=al.Plan.parse("hold: cup | wear: helmet | hold: jug"))
     masked = result.photo.pixels * result.foreground[..., None]
-    assert {region.object for region in result.regions} == {"cup", "helmet"}
-    summed = paper.localizer.head.maps(masked, result.plan.sub_actions[:2]).sum(axis=0)
-    assert not result.foreground.all() and result.steps[2].peak is None
-    assert np.allclose(result.coarse, resize_map(summed, (400, 600)), atol=0.2)
+    assert {region.object for region in result.regions} == {"cup", "jug"}
+    summed = paper.localizer.head.heat(load_photo(masked), result.plan.sub_actions[0], masked)
+    assert not result.foreground.all() and result.steps[1].peak is None
+    assert np.allclose(result.coarse, resize_map(summed, (400, 600)))
     assert {s.action for s in paper.plan("I am thirsty").sub_actions} == {"hold"}
     with pytest.raises(al.ModelError, match="another backbone"):
         paper.with_settings(backbone="facebook/dinov2-small").localize_action(COFFEE, "hold")
@@ -179,9 +179,26 @@ def test_an_interrupted_fine_tune_resumes_to_the_same_weights(tmp_path, monkeypa
         data = al.load_dataset(SAMPLE / "parts")
         return al.train(data, epochs=3, batch_size=2, validation_share=0, results=tmp_path / folder)
 
-    handler = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, handler := signal.default_int_handler)  # off in background jobs
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("lightning.pytorch.callbacks.ModelCheckpoint.on_train_batch_start", stop)
         tune("broken")
     assert signal.getsignal(signal.SIGINT) is handler
     assert torch.equal(weights(tune("broken")), weights(tune("whole")))
+
+
+@pytest.mark.real
+def test_a_grounder_trains_on_outlined_rooms_and_is_scored_on_them(model, tmp_path):
+    rooms = tmp_path / "rooms/train"
+    spoon, cup = (al.load_dataset(SAMPLE / "scenes")[i].truth() > 0.5 for i in (0, 1))
+    pictures = {"images/a.jpg": Image.open(COFFEE), "instances/a.png": Image.new("L", (600, 400))}
+    pictures["classes/a.png"] = Image.fromarray(np.uint16(np.where(spoon, 3, 1 + cup)))
+    for name, picture in pictures.items():
+        (rooms / name).parent.mkdir(parents=True)
+        picture.save(rooms / name)
+    (rooms.parent / "names.csv").write_text("id,names\n1,floor\n2,cup;mug\n3,spoon\n")
+    run = al.train([rooms], "grounder", epochs=30, batch_size=1, held_out=0, results=tmp_path)
+    scores = al.studies.score_objects(model.with_settings(grounder=run), rooms).set_index("object")
+    assert scores.at["cup", "iou"] > 0.7 and scores["in_training"].all()
+    with pytest.raises(al.InputError, match="head for objects, not for parts"):
+        model.with_settings(localizer=run)

@@ -97,6 +97,10 @@ class AnnotatedFolder:
                     table.pop(photo, None)
             self._save([photo], old_maps)
 
+    def has_changed(self, photo: str) -> bool:
+        file, path = self.saved.files.get(photo), self.path / photo
+        return not path.is_file() or (file is not None and file.stamp != _stamp(path))
+
     def check(self, photo: str) -> None:
         """Raise if `photo` cannot be labelled, and scale its points if it was resized."""
         before = self.saved.files.get(photo)
@@ -133,19 +137,29 @@ class AnnotatedFolder:
             )
 
     def _follow_renames(self, on_disk: list[str]) -> None:
-        saved, present = self.saved, set(on_disk)
+        """By content, since renumbered frames of one camera take each other's names."""
+        saved, stamps = self.saved, {photo: _stamp(self.path / photo) for photo in on_disk}
+        labelled = {photo: saved.files[photo] for photo in saved.photos if photo in saved.files}
         gone = {
-            f.digest: p for p, f in saved.files.items() if p not in present and p in saved.photos
+            file.digest: photo
+            for photo, file in labelled.items()
+            if photo not in stamps
+            or (file.stamp != stamps[photo] and file.digest != file_digest(self.path / photo))
         }
-        sizes = {saved.files[photo].stamp[0] for photo in gone.values()}
-        for photo in on_disk if gone else ():
-            fits = not saved.photos.get(photo) and _stamp(self.path / photo)[0] in sizes
-            if fits and (old := gone.pop(file_digest(self.path / photo), None)):
-                saved.photos[photo], saved.files[photo] = (
-                    saved.photos.pop(old),
-                    saved.files.pop(old),
-                )
-                self._written = {}
+        sizes, leaving = {labelled[photo].stamp[0] for photo in gone.values()}, set(gone.values())
+        free = (
+            p
+            for p in on_disk
+            if stamps[p][0] in sizes and (p in leaving or not saved.photos.get(p))
+        )
+        moves = {gone[d]: photo for photo in free if (d := file_digest(self.path / photo)) in gone}
+        for old in sorted(
+            leaving & set(moves.values()) - set(moves)
+        ):  # displaced, with no new home
+            moves[old] = f"{old} (replaced {labelled[old].digest[:6]})"
+        moved = {new: (saved.photos.pop(old), saved.files.pop(old)) for old, new in moves.items()}
+        for photo, (entries, file) in moved.items():
+            saved.photos[photo], saved.files[photo], self._written = entries, file, {}
 
     def _check(self, photo: str) -> None:
         path, before = self.path / photo, self.saved.files.get(photo)
@@ -162,10 +176,12 @@ class AnnotatedFolder:
                     looks=facts.looks,
                 )
                 self._written.pop(photo, None)
-            self.problems.pop(photo, None)
+            if self.problems.pop(photo, None):
+                self._written.pop(photo, None)
         except InputError as error:
             if self.saved.photos.get(photo):
                 self.problems[photo] = str(error).replace(str(path), photo)
+                self._written.pop(photo, None)
             raise
 
     def _mapped(self, photo: str) -> tuple[int, int] | None:
@@ -195,6 +211,8 @@ class AnnotatedFolder:
                 mask = f"{MAPS_FOLDER}/{slug(Path(photo).stem)}-{digest(photo, points)[:12]}.png"
                 names = dict.fromkeys(i.name.replace(";", ",") for i in entry.marked if i.name)
                 row = {"image": photo, "instruction": entry.instruction, "mask": mask}
+                if photo in self.problems:  # so that loading names it, and scores no wrong map
+                    row["mask"] = f"{MAPS_FOLDER}/none until annotate accepts this photo"
                 rows.append(row | {"objects": ";".join(names)})
                 maps[mask] = points
             key, file = json.dumps(photo), self.saved.files.get(photo)

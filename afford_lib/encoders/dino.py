@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,17 +54,11 @@ class Dino:
 
     def cached(self, pixels: np.ndarray, beta: float, kind: str) -> np.ndarray:
         """One field of `Features` for one (h, w, 3) picture, as float16."""
-        return self.cached_later(digest(pixels), lambda: pixels, beta, kind)
-
-    def cached_later(
-        self, content: str, read: Callable[[], np.ndarray], beta: float, kind: str
-    ) -> np.ndarray:
-        """The same for a picture with the digest `content`, which is read only if need be."""
 
         def compute() -> cache.Arrays:
-            return {kind: to_half(getattr(self.encode(read()[None], beta), kind)[0])}
+            return {kind: to_half(getattr(self.encode(pixels[None], beta), kind)[0])}
 
-        inputs = (self.identity, content, float(beta), kind)
+        inputs = (self.identity, digest(pixels), float(beta), kind)
         return cache.cached("DINO features", inputs, compute)[kind]
 
     @torch.no_grad()

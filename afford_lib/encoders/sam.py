@@ -80,25 +80,34 @@ class Sam:
 
         return cache.cached("SAM embeddings", (self.identity, photo.key, side), encode)["grid"]
 
-    @torch.inference_mode()
     def decode(self, embedding: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Three masks for each of `points`, (n, 2) as x and y from 0 to 1.
 
         Returns logits (3n, 4 × rows, 4 × columns) and SAM's own IoU estimates (3n).
         """
+        return self._prompt(embedding, points[:, None])
+
+    def outline(self, embedding: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """The logits of one mask for each of `boxes`, (n, 4) from 0 to 1."""
+        return self._prompt(embedding, boxes.reshape(-1, 2, 2))[0]
+
+    @torch.inference_mode()
+    def _prompt(self, embedding: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`places` is (n, 1, 2) for points, and (n, 2, 2) for boxes."""
         network, device = self.network, self.hardware.device
         grid = torch.tensor(embedding, dtype=torch.float32, device=device)[None]
         rows, columns = grid.shape[2:]
-        where = torch.tensor(points * (columns, rows) * PATCH, dtype=torch.float32, device=device)
-        labels = torch.ones(len(points), 1, device=device)
-        sparse, dense = network.prompt_encoder((where[:, None], labels), None, None)
+        where = torch.tensor(places * (columns, rows) * PATCH, dtype=torch.float32, device=device)
+        is_point, labels = places.shape[1] == 1, torch.ones(len(places), 1, device=device)
+        prompts = ((where, labels), None) if is_point else (None, where.flatten(1))
+        sparse, dense = network.prompt_encoder(*prompts, None)
         with self.hardware.autocast():
             logits, quality = network.mask_decoder(
                 image_embeddings=grid,
                 image_pe=self._positions[..., :rows, :columns],
                 sparse_prompt_embeddings=sparse,
                 dense_prompt_embeddings=dense[..., :rows, :columns],
-                multimask_output=True,
+                multimask_output=is_point,
             )
         return logits.flatten(0, 1).float().cpu().numpy(), quality.flatten().float().cpu().numpy()
 

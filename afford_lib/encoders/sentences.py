@@ -1,51 +1,78 @@
-"""A small sentence encoder, for matching instructions to uses and for conditioning the head."""
+"""A small sentence encoder, which the default reasoner and the localizer both read text with."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tokenizers
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-from afford_lib.encoders.hardware import to_half
+from afford_lib.encoders.hardware import Hardware, to_half
+from afford_lib.encoders.known_vectors import KnownVectors
 from afford_lib.encoders.weights import Weights
 from afford_lib.storage import cache
 
-_REMEMBERED = 20_000
+_SHIPPED = Path(__file__).with_name("sentence_texts.safetensors")
+_CPU = Hardware(torch.device("cpu"), "fp32")  # where a sentence takes milliseconds
+_MOST_TOKENS = 384
+
+
+@dataclass(frozen=True)
+class Tokens:
+    states: Tensor  # (texts, tokens, 2 × width): the middle block's, then the last's; 0 if padding
+    spans: list[list[tuple[int, int]]]  # of each token in its text
 
 
 class Sentences:
-    """Runs on the CPU, where a sentence takes milliseconds."""
-
-    def __init__(self, name: str) -> None:
-        files = ("config.json", "tokenizer.json", "tokenizer_config.json")
-        self.weights = Weights(name, "sentence_model", files)
-        self._known: dict[str, np.ndarray] = {}
+    def __init__(self, name: str, hardware: Hardware = _CPU) -> None:
+        self.weights = Weights(name, "sentence_model", ("config.json", "tokenizer.json"))
+        self.hardware, self.known = (
+            hardware,
+            KnownVectors("sentence vectors", self.weights, _SHIPPED),
+        )
+        self._last = cache.Recent[Tokens](1)
 
     @property
     def identity(self) -> str:
-        return self.weights.identity
+        return f"{self.weights.identity} {self.hardware.precision}"
 
     @cached_property
-    def network(self) -> tuple[Any, Any]:
-        """The model and its tokenizer."""
-        import transformers
+    def network(self) -> Any:
+        return self.hardware.place(self.weights.pretrained("AutoModel"))
 
-        model = self.weights.pretrained("AutoModel")
-        return model, transformers.AutoTokenizer.from_pretrained(self.weights.path.parent)
+    @cached_property
+    def tokenizer(self) -> tokenizers.Tokenizer:
+        tokenizer = tokenizers.Tokenizer.from_file(str(self.weights.path.parent / "tokenizer.json"))
+        tokenizer.enable_padding(pad_id=(tokenizer.padding or {}).get("pad_id", 0))
+        tokenizer.enable_truncation(_MOST_TOKENS)
+        return tokenizer
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """Unit vectors, float32 (texts, width)."""
-        known = self._known = self._known if len(self._known) < _REMEMBERED else {}
-        if new := sorted(set(texts) - known.keys(), key=lambda text: (len(text), text)):
-            vectors = cache.cached_rows("sentence vectors", self.identity, new, self._encode, 32)
-            known.update(zip(new, vectors.astype(np.float32), strict=True))
-        return np.stack([known[text] for text in texts])
+        return self.known.get(texts, self.identity, self._encode)
 
-    @torch.inference_mode()
+    def tokens(self, texts: Sequence[str]) -> Tokens:
+        """The last answer is kept, since the localizer asks for what the reasoner just read."""
+        return self._last.get(tuple(texts), lambda: self._run(texts))
+
+    @torch.no_grad()
+    def _run(self, texts: Sequence[str]) -> Tokens:
+        encoded, device = self.tokenizer.encode_batch(list(texts)), self.hardware.device
+        is_real = torch.tensor([one.attention_mask for one in encoded], device=device)
+        numbers = torch.tensor([one.ids for one in encoded], device=device)
+        with self.hardware.autocast():
+            blocks = self.network(numbers, is_real, output_hidden_states=True).hidden_states
+        states = torch.cat([blocks[len(blocks) // 2], blocks[-1]], dim=2) * is_real[..., None]
+        return Tokens(
+            states.float().cpu(), [one.offsets[: sum(one.attention_mask)] for one in encoded]
+        )
+
     def _encode(self, texts: list[str]) -> np.ndarray:
-        model, tokenizer = self.network
-        tokens = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        summed = (model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(dim=1)
-        return to_half(functional.normalize(summed))
+        return to_half(
+            functional.normalize(self.tokens(texts).states.chunk(2, dim=2)[1].sum(dim=1))
+        )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,14 @@ from afford_lib.datasets.layouts import load_dataset
 from afford_lib.datasets.samples import Dataset, sample_key
 from afford_lib.errors import AffordError, InputError, tell, warn
 from afford_lib.evaluation.methods import Method, Scores, scorer_for
-from afford_lib.evaluation.statistics import SAMPLE_MEASURES
-from afford_lib.localization.trained import OnHead
+from afford_lib.evaluation.scoring import score_failure
+from afford_lib.evaluation.statistics import MASK_MEASURES, SAMPLE_MEASURES
 from afford_lib.pipeline import WorldAfford
+from afford_lib.reasoning.chat import UnusableReplyError
 from afford_lib.storage import cache, runs
 from afford_lib.storage.files import StrPath, digest
 from afford_lib.storage.privacy import redact
+from afford_lib.storage.provenance import is_kit
 
 Given = Literal["instruction", "action", "plan", "selection", "mask"]
 
@@ -48,7 +50,7 @@ def evaluate(
         cache.explain(work, f"the scores on {dataset.name}", redact(facts))
     elif name and callable(model) and scorer.identity is None:
         tell(f"{name} holds a value that cannot be identified, so it will not resume.")
-    seen = _trained_on(model, dataset)
+    seen = _trained_on(model, dataset, given)
     rows, stored = [], []
     for index, sample in enumerate(
         tqdm(dataset, dataset.name, disable=not progress, mininterval=1)
@@ -58,6 +60,8 @@ def evaluate(
             inputs, compute = scorer.prepare(sample)
             stored.append(digest(scorer.identity, key, inputs))
             scores = _remembered(stored[-1], compute) if scorer.identity else compute()
+        except UnusableReplyError as error:  # it counts as wrong, and is not stored
+            scores = score_failure(sample.truth()) | {"plan": redact(str(error))}
         except AffordError as error:
             raise type(error)(f"{sample.origin}: {error}") from error
         labels = {
@@ -73,6 +77,14 @@ def evaluate(
     for finished in stored if scorer.identity and not scorer.is_lasting else ():
         cache.discard("scores", finished)
     table = pd.DataFrame(rows)
+    if table.loc[table["kld"].notna(), "iou"].isna().any():  # a mean of some rows would mislead
+        table[list(MASK_MEASURES)] = np.nan
+    if "failed" in table:
+        table["failed"] = table["failed"].fillna(0)
+        warn(
+            f"The chat model's reply was unusable for {table['failed'].sum():.0f} of {len(table)} "
+            "samples. They count as wrong, are marked as failed, and will be asked again."
+        )
     described = {"dataset": dataset.name, "fingerprint": dataset.fingerprint, "given": given}
     table.attrs = redact({"dataset": described, **scorer.record})
     return table
@@ -112,13 +124,18 @@ def _remembered(key: str, compute: Callable[[], Scores]) -> Scores:
     return dict(json.loads(str(stored["row"])))
 
 
-def _trained_on(model: Method, dataset: Dataset) -> list[dict[str, float]]:
-    if not (isinstance(model, WorldAfford) and isinstance(model.localizer, OnHead)):
+def _trained_on(model: Method, dataset: Dataset, given: str) -> list[dict[str, float]]:
+    stages: list[Any] = []
+    if isinstance(model, WorldAfford):
+        stages = [model.localizer, *[model.grounder] * (given != "action")]
+    if not (
+        trained := [stage.info for stage in stages if is_kit(stage) and hasattr(stage, "info")]
+    ):
         return [{}] * len(dataset)
-    seen = dataset.among(model.localizer.info.photo_hashes)
+    seen = dataset.among([photo for info in trained for photo in info.photo_hashes])
     if any(seen):
         warn(
-            f"The localizer was trained on the photos of {sum(seen)} of these {len(seen)} samples, "
-            "so the scores flatter it. The column trained_on marks them."
+            f"The localizer or grounder was trained on the photos of {sum(seen)} of these "
+            f"{len(seen)} samples, so the scores flatter it. The column trained_on marks them."
         )
     return [{"trained_on": float(flag)} for flag in seen]

@@ -16,15 +16,29 @@ def score_prediction(result: Prediction, truth: np.ndarray) -> dict[str, Any]:
     shown = "; ".join(str(step.sub_action) for step in result.steps if step.coarse is not None)
     heat = resize_map(result.heatmap, truth.shape)
     foreground = resize_mask(result.foreground, truth.shape)
-    return score_map(heat, truth) | {"plan": shown} | score_mask(foreground, truth)
+    parts = resize_mask(result.mask, truth.shape)
+    return score_map(heat, truth) | {"plan": shown} | _score_masks(foreground, parts, truth)
 
 
-def score_mask(foreground: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+def score_failure(truth: np.ndarray) -> dict[str, Any]:
+    """No answer at all, which is wrong even where nothing serves."""
+    if not truth.any():
+        return {"found": False, "failed": 1.0, "absent_accuracy": 0.0}
+    nothing = np.zeros(truth.shape, bool)
+    return score_map(nothing, truth) | _score_masks(nothing, nothing, truth) | {"failed": 1.0}
+
+
+def _score_masks(foreground: np.ndarray, parts: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """Only a method that outlines objects has these; a cut through a map is another thing."""
     if not truth.any():
         return {}
     wanted = truth > 0.5
-    return metrics.overlap(foreground, wanted) | {"coverage": metrics.coverage(foreground, wanted)}
+    return {
+        **metrics.overlap(foreground, wanted),
+        "coverage": metrics.coverage(foreground, wanted),
+        **metrics.part_scores([parts], [wanted]),
+        "union": int((parts | wanted).sum()),  # by which cIoU weighs the sample
+    }
 
 
 def score_map(heat: np.ndarray, truth: np.ndarray) -> dict[str, Any]:

@@ -13,14 +13,28 @@ from scipy import stats
 
 from afford_lib.errors import InputError
 
-SAMPLE_MEASURES = (
-    *("kld", "sim", "nss", "hit", "iou", "precision", "recall", "coverage"),
-    *("absent_accuracy", "false_not_found"),
+MASK_MEASURES = ("iou", "precision", "recall", "coverage", "giou", "ciou", "p50")
+SAMPLE_MEASURES = ("kld", "sim", "nss", "hit", *MASK_MEASURES, "absent_accuracy", "false_not_found")
+_OF_PLANS = ("first", "in_three", "right")
+MEASURES = (
+    *SAMPLE_MEASURES,
+    *_OF_PLANS,
+    "object_precision",
+    "object_recall",
+    "failed",
+    "trained_on",
 )
-MEASURES = (*SAMPLE_MEASURES, "object_precision", "object_recall", "trained_on")
 DEFAULT_MEASURES = ("kld", "sim", "nss", "hit")
 _UNBOUNDED = ("kld", "nss")
-_YES_OR_NO = ("hit", "absent_accuracy", "false_not_found", "trained_on")
+_YES_OR_NO = (
+    "hit",
+    "p50",
+    "absent_accuracy",
+    "false_not_found",
+    "failed",
+    "trained_on",
+    *_OF_PLANS,
+)
 _COLUMNS = ["mean", "low", "high", "samples", "photos"]
 Spread = tuple[float, int]  # a variance of the mean, and its degrees of freedom
 
@@ -94,6 +108,10 @@ class _Repeats:
     def of(cls, scores: pd.DataFrame) -> "_Repeats":
         scores = scores.reset_index(drop=True)
         values = scores[[m for m in MEASURES if m in scores]].astype(float)
+        if "union" in scores:  # cIoU is a ratio of sums: these have its mean and its variance
+            weights = scores["union"] / scores["union"].mean()
+            ratio = (values["ciou"] * weights).mean()
+            values["ciou"] = ratio + (values["ciou"] - ratio) * weights
         samples = scores["sample"] if "sample" in scores else scores.index.to_series()
         # A dataset may itself list a sample twice, so only what all samples have is a repeat.
         counts = samples.map(samples.value_counts())

@@ -48,32 +48,50 @@ class Inputs:
 
     def __init__(self, cells: list[ast.Module], root: Path, results: Path) -> None:
         self.root, self.results = root.resolve(), results.resolve()
-        constants = (n for cell in cells for n in ast.walk(cell) if isinstance(n, ast.Constant))
+        nodes = [node for cell in cells for node in ast.walk(cell)]
         models = Settings().model_dump(include={"sam", "clip", "sentence_model"})
-        self._always = {*_texts([node.value for node in constants]), *_texts(models)}
-        self._known: dict[Path, str | None] = {}
+        self._always = {
+            *_texts([n.value for n in nodes if isinstance(n, ast.Constant)]),
+            *_texts(models),
+        }
+        self._joins = [ast.unparse(node) for node in nodes if _joins_texts(node)]
+        self._listings: dict[Path, dict[str, str]] = {}  # as they were before any point ran
 
-    def of(self, parameters: Mapping[str, Any]) -> dict[str, str]:
-        found = {}
-        for text in sorted({*self._always, *_texts(parameters)}):
-            if (path := self._locate(text)) and path not in self._known:
-                self._known[path] = _dataset_content(path) or self._content(path)
-            if content := self._known[path] if path else _hub_revision(text):
-                found[redact(text)] = content
+    def of(self, parameters: Mapping[str, Any], outputs: Mapping[str, list[str]]) -> dict[str, str]:
+        """Without `outputs`: for each name, the files that a run wrote there, or none for all."""
+        found: dict[str, str] = {}
+        for text in self._named(parameters):
+            name, path = redact(text), self._locate(text)
+            if path and path not in self._listings:
+                whole = _dataset_content(path)
+                self._listings[path] = {"": whole} if whole else self._listing(path)
+            if path and outputs.get(name) != []:
+                files = {
+                    f: d for f, d in self._listings[path].items() if f not in outputs.get(name, ())
+                }
+                found |= {name: digest(files)[:16]} if files else {}
+            elif not path and (revision := _hub_revision(text)):
+                found[name] = revision
         return found
 
-    def after_run(
-        self, parameters: Mapping[str, Any], inputs: dict[str, str], started: float
-    ) -> dict[str, Any]:
-        """The `inputs` with the models that a run downloaded, and the `outputs` that it wrote."""
-        outputs, revisions = list[str](), dict[str, str]()
-        for text in sorted({*self._always, *_texts(parameters)}):
-            if (path := self._locate(text)) is None:
-                revisions |= {text: found} if (found := _hub_revision(text)) else {}
-            elif any(file.stat().st_mtime >= started for file in self._files(path)):
-                is_read_too = redact(text) in inputs and _dataset_content(path)
-                outputs += [] if is_read_too else [redact(text)]
-        return {"inputs": revisions | inputs, "outputs": outputs}
+    def after_run(self, parameters: Mapping[str, Any], started: float) -> dict[str, Any]:
+        """The `outputs` of a run that began at `started`, and the `inputs` that leaves."""
+        outputs = {}
+        for text in self._named(parameters):
+            if path := self._locate(text):
+                written = [n for n, p in self._files(path).items() if p.stat().st_mtime >= started]
+                if written:  # beside files that it found there, or else into a place of its own
+                    has_inputs = self._listings.get(path, {}).keys() - set(written)
+                    outputs[redact(text)] = written if has_inputs else []
+        return {"inputs": self.of(parameters, outputs), "outputs": outputs}
+
+    def _named(self, parameters: Mapping[str, Any]) -> list[str]:
+        texts = {*self._always, *_texts(parameters)}
+        for source in self._joins:
+            with contextlib.suppress(NameError, TypeError, ValueError, ArithmeticError):
+                joined = eval(source, {"__builtins__": {}, "Path": Path}, dict(parameters))
+                texts |= {str(joined)} if isinstance(joined, str | Path) else set()
+        return sorted(texts)
 
     def _locate(self, text: str) -> Path | None:
         for base in (self.root, self.root / data_folder(), self.root / "data"):
@@ -82,16 +100,27 @@ class Inputs:
                     return path.resolve()
         return None
 
-    def _content(self, path: Path) -> str | None:
-        files = [(file.relative_to(path).parts, file_digest(file)) for file in self._files(path)]
-        return digest(files)[:16] if files else None
+    def _listing(self, path: Path) -> dict[str, str]:
+        return {name: file_digest(file) for name, file in self._files(path).items()}
 
-    def _files(self, path: Path) -> list[Path]:
+    def _files(self, path: Path) -> dict[str, Path]:
         """None of a folder that holds the project or the results, as "." and "/" do."""
         if any(inner.is_relative_to(path) for inner in (self.root, self.results, Path.home())):
-            return []
-        inside = [path, *(sorted(path.rglob("*")) if path.is_dir() else ())]
-        return [p for p in inside if p.is_file() and not is_stray(p.relative_to(path))]
+            return {}
+        inside = {p.relative_to(path): p for p in (path, *path.rglob("*")) if p.is_file()}
+        return {
+            n.as_posix(): p for n, p in inside.items() if not is_stray(n) and p.suffix != ".pyc"
+        }
+
+
+def _joins_texts(node: ast.AST) -> bool:
+    """Whether it only joins names and texts, by f-strings, + and /, and so is safe to evaluate."""
+    plain = (ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.Add, ast.Div, ast.Name, ast.Constant)
+    return isinstance(node, ast.JoinedStr | ast.BinOp) and all(
+        isinstance(part, (*plain, ast.Load))
+        or (isinstance(part, ast.Call) and ast.unparse(part.func) == "Path")
+        for part in ast.walk(node)
+    )
 
 
 def _dataset_content(path: Path) -> str | None:

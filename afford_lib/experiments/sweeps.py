@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -94,10 +94,17 @@ def _points(notebook: Notebook, grid: Mapping[str, Any], results: Path) -> list[
     for values in itertools.product(*axes.values()):
         parameters = dict(zip(axes, values, strict=True))
         in_force = notebook.defaults | parameters
-        facts = {"cells": notebook.code_digest, "code": code, "inputs": inputs.of(in_force)}
-        name = digest(redact(_as_floats(in_force)))[:10]
+
+        def facts(outputs: dict, in_force: dict = in_force) -> dict[str, Any]:
+            return {
+                "cells": notebook.code_digest,
+                "code": code,
+                "inputs": inputs.of(in_force, outputs),
+            }
+
+        name = digest(_as_floats(in_force))[:10]
         folder, reason = _folder(results / slug(notebook.path.stem) / name, facts)
-        points[name] = _Point(notebook.path, parameters, facts, folder, inputs, takes, reason)
+        points[name] = _Point(notebook.path, parameters, facts({}), folder, inputs, takes, reason)
     return list(points.values())
 
 
@@ -110,30 +117,25 @@ def _as_floats(value: Any) -> Any:
     return float(value) if type(value) is int and abs(value) < 2**53 else value
 
 
-def _folder(first: Path, facts: dict[str, Any]) -> tuple[Path, str]:
-    """The first of `first` and its numbered siblings that is new or has these facts."""
+def _folder(first: Path, facts: Callable[[dict], dict[str, Any]]) -> tuple[Path, str]:
+    """The first of `first` and its numbered siblings that is new or still has its `facts`."""
     reason = ""
     for folder in runs.siblings(first):
         files = [folder / name for name in (runs.SWEEP_FILE, runs.PENDING_FILE)]
         if (file := next(filter(Path.is_file, files), None)) is None:
             break
         before = read_versioned(file, runs.FORMAT_VERSION)
-        if not (reason := differences(*(_without(f, before) for f in (before, facts)))):
+        now = facts(before.get("outputs", {}))
+        now["inputs"] = {  # a model that it did without may have been downloaded since
+            name: content
+            for name, content in now["inputs"].items()
+            if name in before.get("inputs", ()) or not content.startswith(REVISION)
+        }
+        if not (reason := differences(before, now)):
             if not runs.lacks_weights(folder):
                 return folder, ""
             reason = "its weights are missing"
     return folder, reason
-
-
-def _without(facts: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
-    """Less the files that the point itself wrote, and models that it did without."""
-    inputs, outputs = facts.get("inputs", {}), before.get("outputs", ())
-    kept = {
-        name: content
-        for name, content in inputs.items()
-        if name not in outputs and (name in before["inputs"] or not content.startswith(REVISION))
-    }
-    return {name: facts.get(name) for name in ("cells", "code")} | {"inputs": kept}
 
 
 def _run(point: _Point) -> tuple[Path, str | None]:
@@ -159,7 +161,7 @@ def _run(point: _Point) -> tuple[Path, str | None]:
                 execute(point.notebook, folder / runs.FAILED_FILE, parameters, root)
             finally:
                 in_force = Notebook.read(point.notebook).defaults | point.parameters
-                record |= point.inputs.after_run(in_force, point.facts["inputs"], started)
+                record |= point.inputs.after_run(in_force, started)
                 write_json(folder / runs.PENDING_FILE, record)
             (folder / runs.FAILED_FILE).replace(folder / NOTEBOOK_FILE)
             runs.finish(folder, {"kind": "notebook", "settings": point.parameters}, {})

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from afford_lib.encoders.clip import Clip
-from afford_lib.grounding.names import Classes
+from afford_lib.encoders.clip import OpenClip
+from afford_lib.encoders.siglip import Siglip, caption
 from afford_lib.grounding.proposals import Proposals
 from afford_lib.records import Plan, Region
+from afford_lib.storage import cache
 from afford_lib.storage.images import ImageLike, Photo, bounding_box, load_photo, widen
 from afford_lib.timing import stage
 
@@ -18,17 +19,19 @@ def equation_3(similarity: np.ndarray, alpha: float) -> np.ndarray:
     return special.softmax(similarity / alpha, axis=-1)
 
 
-def embed_crops(clip: Clip, photo: Photo, masks: np.ndarray) -> np.ndarray:
+def embed_crops(clip: OpenClip | Siglip, photo: Photo, masks: np.ndarray) -> np.ndarray:
     """Unit vectors (masks, width) of the photo's crop around each mask."""
     shape = photo.pixels.shape
     boxes = [widen(bounding_box(mask, shape), shape, margin=0.1, least=16) for mask in masks]
-    return clip.crops([photo.pixels[top:bottom, left:right] for left, top, right, bottom in boxes])
+    crops = [photo.pixels[top:bottom, left:right] for left, top, right, bottom in boxes]
+    title = f"crops for {type(clip).__name__}"
+    return cache.cached_rows(title, clip.identity, crops, clip.encode_crops).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class _OnCrops:
     propose: Proposals
-    clip: Clip
+    clip: OpenClip | Siglip
 
     def similarity(self, photo: Photo, plan: Plan, texts: list[str]) -> tuple[np.ndarray, ...]:
         """The masks, and their cosine similarities (masks, texts)."""
@@ -39,7 +42,7 @@ class _OnCrops:
             return masks, embed_crops(self.clip, photo, masks) @ self.clip.texts(texts).T
 
     def models(self) -> dict[str, str]:
-        return {"sam": self.propose.sam.weights.identity, "clip": self.clip.weights_identity}
+        return self.propose.models() | {"clip": self.clip.weights_identity}
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Eq3Grounder(_OnCrops):
 
     def __call__(self, image: ImageLike, plan: Plan) -> list[Region]:
         photo = load_photo(image)
-        masks, similarity = self.similarity(photo, plan, Classes.alone(plan.objects).texts)
+        masks, similarity = self.similarity(photo, plan, list(map(caption, plan.objects)))
         return [
             Region.on_photo(plan.objects[chances.argmax()], chances.max(), mask, photo.shape)
             for mask, chances in zip(masks, equation_3(similarity, self.alpha), strict=True)

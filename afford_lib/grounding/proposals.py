@@ -1,38 +1,38 @@
-"""Masks from SAM, for a grounder to score: bool (masks, h, w) over the whole photo."""
+"""Masks for a grounder to score: bool (masks, h, w) over the whole photo."""
 
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
-from afford_lib.encoders.clip import Clip
 from afford_lib.encoders.sam import Sam
-from afford_lib.grounding import names
+from afford_lib.grounding.finder import Finder
 from afford_lib.records import Plan
 from afford_lib.storage import cache
-from afford_lib.storage.images import Photo, fit, resize_map, resize_mask
+from afford_lib.storage.images import Photo, fit, resize_mask
 from afford_lib.timing import stage
 
 _POINTS_A_ROUND = 4
-_GUIDED_ROUNDS = 6
-_LEAST_EVIDENCE = 0.02
 _GRID_POINTS = 14  # along the long side
 _SMALLEST_MASK = 6  # cells of SAM's output
 
 
 @dataclass(frozen=True)
-class Automatic:
+class _FromSam:
     sam: Sam
 
+    def models(self) -> dict[str, str]:
+        return {"sam": self.sam.weights.identity}
+
+
+class Automatic(_FromSam):
     def __call__(self, photo: Photo, plan: Plan) -> np.ndarray:
         return _cached("automatic", self.sam, photo, lambda: {"masks": automatic(self.sam, photo)})
 
 
 @dataclass(frozen=True)
-class Grid:
-    sam: Sam
+class Grid(_FromSam):
     side: int
     most: int
 
@@ -45,20 +45,16 @@ class Grid:
 
 @dataclass(frozen=True)
 class Guided:
-    sam: Sam
-    side: int
-    clip: Clip
+    """The decoder's own outlines of the plan's objects."""
+
+    finder: Finder
 
     def __call__(self, photo: Photo, plan: Plan) -> np.ndarray:
-        def propose() -> cache.Arrays:
-            with stage("SAM encoder"):
-                embedding = self.sam.embed(photo, self.side)
-            with stage("CLIP"):
-                evidence = names.evidence(self.clip, photo, plan)
-            return {"masks": guided(self.sam, embedding, evidence)}
+        masks = [mask for own in self.finder.find(photo, plan.objects) for _, mask in own]
+        return np.array(masks, bool) if masks else np.zeros((0, 1, 1), bool)
 
-        wanted = (plan.objects, names.usefulness(plan).tolist())
-        return _cached("guided", self.sam, photo, propose, self.side, self.clip.identity, wanted)
+    def models(self) -> dict[str, str]:
+        return self.finder.models()
 
 
 Proposals = Automatic | Grid | Guided
@@ -69,26 +65,6 @@ def _cached(
 ) -> np.ndarray:
     with stage("SAM masks"):
         return cache.cached(f"{kind} masks", (sam.identity, photo.key, *inputs), propose)["masks"]
-
-
-def guided(sam: Sam, embedding: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """Prompt only where `evidence`, (rows, columns) from 0 to 1, suggests a wanted object."""
-    support = resize_map(evidence, (4 * embedding.shape[1], 4 * embedding.shape[2]))
-    evidence = evidence.copy()
-    kept: list[np.ndarray] = []
-    for _ in range(_GUIDED_ROUNDS):
-        points = _take_peaks(evidence)
-        if not len(points):
-            break
-        logits, _ = sam.decode(embedding, points)
-        for smallest in logits[::3]:  # move on to what these masks have not covered
-            evidence *= 1 - 0.7 * resize_map(smallest > 0, evidence.shape)
-        for candidate in logits:
-            if _stability(candidate) > 0.6:
-                mask = _without_strays(candidate > 0, support)
-                if _is_new(mask, kept, 0.85):
-                    kept.append(mask)
-    return _stack(kept, embedding)
 
 
 def grid(sam: Sam, embedding: np.ndarray, most: int) -> np.ndarray:
@@ -124,25 +100,6 @@ def automatic(sam: Sam, photo: Photo) -> np.ndarray:
     found = SamAutomaticMaskGenerator(network).generate(photo.pixels)
     masks = [resize_mask(record["segmentation"], shape) for record in found]
     return np.array([mask for mask in masks if mask.any()], dtype=bool).reshape(-1, *shape)
-
-
-def _take_peaks(evidence: np.ndarray) -> np.ndarray:
-    """The next points as x and y from 0 to 1, damping `evidence` around each."""
-    points: list[tuple[float, float]] = []
-    while len(points) < _POINTS_A_ROUND and evidence.max() >= _LEAST_EVIDENCE:
-        y, x = map(int, np.unravel_index(evidence.argmax(), evidence.shape))
-        points.append(((x + 0.5) / evidence.shape[1], (y + 0.5) / evidence.shape[0]))
-        for reach, factor in ((1, 0.0), (3, 0.5)):
-            evidence[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1] *= factor
-    return np.array(points)
-
-
-def _without_strays(mask: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """Drop islands that lack evidence: SAM likes to add a neighbour of the same material."""
-    labels, count = ndimage.label(mask)
-    areas = np.bincount(labels[mask], minlength=count + 1)
-    means = np.bincount(labels[mask], support[mask], minlength=count + 1) / np.maximum(areas, 1)
-    return mask & (means >= 0.25 * means[areas >= areas.max() / 5].max())[labels]
 
 
 def _stability(logits: np.ndarray) -> float:

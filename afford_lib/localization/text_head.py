@@ -1,29 +1,12 @@
-"""The shipped localizer: small networks that turn DINO tokens and a sub-action into a map."""
+"""The network of format 1's "text" checkpoints, which users have trained and still open."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from afford_lib.records import SubAction
+from afford_lib.localization.part_head import TEXTS
 
-TEXTS = 4  # action, object, part, wording
 UPSCALE = 2
-SIDE = 448  # of the backbone's input; small crops get half
-WIDTH = 64
-
-
-def encode_steps(steps: Sequence[SubAction], embed: Callable[[list[str]], np.ndarray]) -> Tensor:
-    """(steps, TEXTS, width). A text that a step lacks is a row of zeros."""
-    texts = [
-        text or ""
-        for step in steps
-        for text in (step.action.replace("_", " "), step.object, step.part, step.wording)
-    ]
-    present = np.array([bool(text) for text in texts])[:, None]
-    return torch.tensor(embed(texts) * present).unflatten(0, (len(steps), TEXTS))
 
 
 class _Block(nn.Module):
@@ -60,8 +43,8 @@ class _Member(nn.Module):
         self.blocks = nn.ModuleList(_Block(width) for _ in range(2))
         self.read = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, UPSCALE**2))
 
-    def forward(self, grid: Tensor, texts: Tensor) -> Tensor:
-        """`grid` is the output of `project`."""
+    def forward(self, tokens: Tensor, texts: Tensor) -> Tensor:
+        grid = self.project(tokens)
         query = self.query(texts.flatten(1) * texts.shape[-1] ** 0.5)
         for block in self.blocks:
             grid = block(grid, query)
@@ -78,13 +61,6 @@ class TextHead(nn.Module):
             _Member(token_width, text_width, width) for _ in range(members)
         )
 
-    def project(self, tokens: Tensor) -> list[Tensor]:
-        """The costly part, which needs no text. `tokens` is (batch, rows, columns, channels)."""
-        return [member.get_submodule("project")(tokens) for member in self.members]
-
-    def forward(self, grids: list[Tensor], texts: Tensor) -> Tensor:
-        """Each member's log-probabilities, (members, batch, 2 × rows, 2 × columns).
-
-        `grids` is from `project`, and `texts` from `encode_steps`.
-        """
-        return torch.stack([m(grid, texts) for m, grid in zip(self.members, grids, strict=True)])
+    def forward(self, tokens: Tensor, texts: Tensor) -> Tensor:
+        """Each member's log-probabilities, (members, batch, 2 × rows, 2 × columns)."""
+        return torch.stack([member(tokens, texts) for member in self.members])

@@ -1,100 +1,89 @@
-"""A checkpoint of either kind on its frozen backbone, for the localizers to ask."""
+"""A trained head of any kind on its frozen backbones, for the localizers to ask."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from afford_lib.encoders.dino import Dino
-from afford_lib.encoders.hardware import Hardware
+from afford_lib.encoders.eyes import Eyes, Seen, grid_for
 from afford_lib.encoders.sentences import Sentences
-from afford_lib.errors import InputError, ModelError
+from afford_lib.errors import InputError
 from afford_lib.localization.locate import LocateHead
-from afford_lib.localization.text_head import TextHead, encode_steps
+from afford_lib.localization.part_head import PartHead, Prepared, Query, encode_steps
+from afford_lib.localization.text_head import TextHead
 from afford_lib.metrics import min_max
 from afford_lib.records import ANY_ACTION, SubAction
 from afford_lib.storage import cache
-from afford_lib.storage.checkpoints import CheckpointInfo, load_checkpoint
-from afford_lib.storage.files import digest, file_digest
-from afford_lib.storage.images import resize_photo
+from afford_lib.storage.checkpoints import Checkpoint, CheckpointInfo
+from afford_lib.storage.files import digest
+from afford_lib.storage.images import Photo, resize_photo
+
+SHIPPED = Path(__file__).with_name("head.safetensors")
+Window = tuple[float, ...]  # left, top, right, bottom, from 0 to 1
+_CLOSE_UP_CELLS = 256
 
 
 class TrainedHead:
-    def __init__(
-        self, path: Path, backbone: str | None, sentences: Sentences, hardware: Hardware
-    ) -> None:
-        self._state, self.info = load_checkpoint(path)
-        self._content = file_digest(path)
-        self.dino = Dino(backbone or self.info.backbone, hardware)
-        self.sentences, self.device = sentences, hardware.device
-        self._views = cache.Recent[list[torch.Tensor]](8)
+    """`eyes` holds the backbone, at the checkpoint's β."""
+
+    kind: type[torch.nn.Module]
+    can_look_closer = False
+
+    def __init__(self, checkpoint: Checkpoint, eyes: Eyes, sentences: Sentences) -> None:
+        self.checkpoint, self.info = checkpoint, checkpoint.info
+        self.eyes, self.dino, self.sentences = eyes, eyes.dino, sentences
+        frozen = {"backbone": self.dino, "clip": eyes.siglip, "sentence_model": sentences}
+        self._frozen = {name: frozen[name].weights for name in self.info.fingerprints}  # type: ignore[attr-defined]
         self._maps = cache.Recent[np.ndarray](256)
 
     @property
     def identity(self) -> str:
-        return f"{self.models()} {self.dino.identity}"
+        return f"{self.models()} {self.dino.hardware.precision}"
 
     def models(self) -> dict[str, str]:
-        found = {"localizer": self._content, "backbone": self.dino.weights.identity}
-        is_text = self.info.kind == "text"
-        return found | ({"sentence_model": self.sentences.identity} if is_text else {})
-
-    def queries(self, step: SubAction) -> list[SubAction]:
-        """What to ask the network. With no action to go by, it is asked for all that it has."""
-        if step.action != ANY_ACTION:
-            return [step]
-        return [SubAction(action, step.object) for action in self.info.actions or ("use",)]
+        frozen = {name: weights.identity for name, weights in self._frozen.items()}
+        return {"localizer": self.checkpoint.identity, **frozen}
 
     @cached_property
-    def network(self) -> torch.nn.Module:
-        frozen = {"backbone": self.dino.weights, "sentence_model": self.sentences.weights}
-        for setting, fingerprint in self.info.fingerprints.items():
-            if frozen[setting].fingerprint != fingerprint:
-                raise ModelError(
-                    f"The localizer needs another {setting} than {frozen[setting].name!r}."
-                )
-        head = (TextHead if self.info.kind == "text" else LocateHead)(**self.info.architecture)
-        head.load_state_dict(self._state)
-        return head.eval().to(self.device)
+    def network(self) -> Any:
+        self.checkpoint.check_frozen(**self._frozen)
+        return self.checkpoint.build(self.kind).to(self.eyes.device)
 
     @torch.no_grad()
-    def maps(self, pixels: np.ndarray, steps: Sequence[SubAction]) -> np.ndarray:
-        """One non-negative map a step, float32 (steps, h, w), over all of uint8 `pixels`."""
-        side, head = self.info.side, self.network
-        if self.info.kind == "locate":
-            channels = [self.channel(step.action) for step in steps]
-            raw = head(self._features(pixels, side, "keys"))[0, channels].cpu().numpy()
-            return np.stack([min_max(one) for one in raw])
-        if max(pixels.shape) <= side * 0.6:  # enlarging a small crop further only costs time
-            side //= 2
-        view = (digest(pixels), side)
-
-        def answer(step: SubAction) -> np.ndarray:
-            assert isinstance(head, TextHead)
-            grids = self._views.get(
-                view, lambda: head.project(self._features(pixels, side, "tokens"))
-            )
-            texts = encode_steps([step], self.sentences).to(self.device)
-            return head(grids, texts).exp().mean(dim=0)[0].cpu().numpy()
-
-        return np.stack([self._maps.get((view, s), partial(answer, s)) for s in steps])
-
-    def familiarity(self, step: SubAction) -> float:
-        """From 0 to 1: how like the step's object is to one that the head was trained on."""
-        if not self.info.objects:
-            return 1.0
-        nearest = (self.sentences(self.info.objects) @ self.sentences([step.object])[0]).max()
-        return float(np.clip((nearest - 0.4) / 0.4, 0, 1))
-
-    def _features(self, pixels: np.ndarray, side: int, kind: str) -> torch.Tensor:
-        features = self.dino.cached(resize_photo(pixels, (side, side)), self.info.beta, kind)
-        return torch.tensor(features, dtype=torch.float32, device=self.device)[None]
+    def heat(
+        self, photo: Photo, step: SubAction, mask: np.ndarray, window: Window | None = None
+    ) -> np.ndarray:
+        """A map from 0 to 1, stretched over the photo or its `window`. `mask` is the object's."""
+        if step.action == ANY_ACTION and not self.info.actions:
+            step = SubAction("use", step.object)
+        step = replace(step, which=None)  # which the regions have settled
+        key = (photo.key, step, digest(mask), window)
+        return self._maps.get(key, lambda: self._answer(photo, step, mask, window))
 
     def check_actions(self, actions: Iterable[str]) -> None:
-        for action in actions if self.info.actions else ():
+        """Raise if it has no map for one of them."""
+
+    def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def _squashed(self, photo: Photo, kind: str) -> torch.Tensor:
+        pixels = resize_photo(photo.pixels, (self.info.side, self.info.side))
+        features = self.dino.cached(pixels, self.info.beta, kind)
+        return torch.tensor(features, dtype=torch.float32, device=self.eyes.device)[None]
+
+
+class TrainedLocate(TrainedHead):
+    """The paper's: one map for each action, whatever the object."""
+
+    kind = LocateHead
+
+    def check_actions(self, actions: Iterable[str]) -> None:
+        for action in actions:
             self.channel(action)
 
     def channel(self, action: str) -> int:
@@ -102,6 +91,69 @@ class TrainedHead:
         if (spelled := action.replace("_", " ").lower()) not in known:
             raise InputError(f"The localizer knows {', '.join(self.info.actions)}, not {action!r}.")
         return known.index(spelled)
+
+    def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
+        actions = self.info.actions if step.action == ANY_ACTION else [step.action]
+        channels = [self.channel(action) for action in actions]
+        raw = self.network(self._squashed(photo, "keys"))[0, channels].cpu().numpy()
+        return np.mean([min_max(one) for one in raw], axis=0)
+
+
+class TrainedText(TrainedHead):
+    """What `finetune` and `head` made in format 1."""
+
+    kind = TextHead
+
+    def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
+        texts = encode_steps([step], self.sentences).to(self.eyes.device)
+        chances = self.network(self._squashed(photo, "tokens"), texts).exp().mean(dim=0)[0]
+        return (chances / chances.max()).cpu().numpy()
+
+
+class TrainedParts(TrainedHead):
+    kind = PartHead
+    can_look_closer = True
+
+    @cached_property
+    def _prepared(self) -> cache.Recent[Prepared]:
+        return cache.Recent(8)
+
+    def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
+        network = self.network
+
+        def prepare() -> Prepared:
+            seen = self.eyes.see(photo)
+            return network.prepare(self._close_up(photo, seen, window) if window else seen)
+
+        query = make_query(step, _cut(mask, window) if window else mask, self.eyes, self.sentences)
+        query = Query(*(values.to(self.eyes.device) for values in vars(query).values()))
+        logits = network(self._prepared.get((photo.key, window), prepare), query)
+        return logits.sigmoid().mean(dim=0).cpu().numpy()
+
+    def _close_up(self, photo: Photo, whole: Seen, window: Window) -> Seen:
+        """DINO looks again. SigLIP costs three times as much, so its cells are only enlarged."""
+        pixels = _cut(photo.pixels, window)
+        grid = grid_for(pixels.shape, _CLOSE_UP_CELLS)
+        inputs = (self.eyes.identity, photo.key, window, grid)
+        arrays = cache.cached("close-ups", inputs, lambda: self.eyes.encode_detail(pixels, grid))
+        vectors = _cut(whole.vectors, window).permute(2, 0, 1)[None]
+        vectors = functional.interpolate(vectors, grid, mode="bilinear")[0].permute(1, 2, 0)
+        return Seen.of(arrays | {"vectors": vectors.cpu().numpy()}, self.eyes.device)
+
+
+HEADS = {"parts": TrainedParts, "locate": TrainedLocate, "text": TrainedText}
+
+
+def make_query(step: SubAction, mask: np.ndarray, eyes: Eyes, sentences: Sentences) -> Query:
+    names = torch.from_numpy(eyes.siglip.names([step.object, step.part or step.object]))
+    names[1] *= step.part is not None
+    return Query(encode_steps([step], sentences)[0], names, torch.tensor(mask, dtype=torch.float32))
+
+
+def _cut(values: Any, window: Window) -> Any:
+    left, top, right, bottom = np.multiply(window, tuple(values.shape[1::-1]) * 2)
+    rows = slice(int(top), max(round(bottom), int(top) + 1))
+    return values[rows, int(left) : max(round(right), int(left) + 1)]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from afford_lib.records import ANY_ACTION, Plan, SubAction
 def keep(plan: Plan, *, actions: bool, objects: bool) -> Plan:
     """`plan` with its actions, or its objects, left open unless they are to be kept."""
     if not actions:
-        steps = tuple(SubAction(ANY_ACTION, name) for name in plan.objects)
+        which = {step.object: step.which for step in plan.sub_actions}
+        steps = tuple(SubAction(ANY_ACTION, name, which=which.get(name)) for name in plan.objects)
         plan = replace(plan, sub_actions=steps)
     if not objects:
         unnamed = (SubAction(step.action, "object", step.part) for step in plan.sub_actions)

@@ -1,13 +1,17 @@
 """ARCoT (§4.1) with a chat model: ask for the objects, then for the actions on them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from afford_lib import overlay
+from afford_lib.reasoning import json_plan
 from afford_lib.reasoning.chat import Chat, Messages
 from afford_lib.reasoning.replies import parse_actions, parse_objects
-from afford_lib.records import Plan
-from afford_lib.settings import AGD20K_ACTIONS, Settings
+from afford_lib.records import Plan, SubAction
+from afford_lib.settings import AGD20K_ACTIONS, SYSTEM_PROMPT, Settings
+from afford_lib.storage.images import ImageLike, load_photo
+
+_PHOTO_SIDE = 768
 
 
 def fill(prompt: str, **values: object) -> str:
@@ -17,46 +21,76 @@ def fill(prompt: str, **values: object) -> str:
 
 @dataclass(frozen=True)
 class Arcot:
+    """With no `predicates`, AGD20K's are suggested, and any verb is taken."""
+
     settings: Settings
     predicates: tuple[str, ...]
 
-    def __call__(self, instruction: str, image: object = None) -> Plan:
-        return _ask_for_plan(instruction, self.settings, self.predicates)
+    def __call__(self, instruction: str, image: ImageLike | None = None) -> Plan:
+        settings, k, picture = self.settings, self.settings.options_wanted, None
+        if settings.llm_sees_photo and image is not None:
+            picture = overlay.data_url(overlay.shrink(load_photo(image).pixels, _PHOTO_SIDE))
+        chat = Chat(settings, picture)
+        if settings.prompting == "direct":
+            messages = self._opening(settings.system_prompt, settings.direct_prompt, instruction)
+            steps, exchange = chat.ask(messages, lambda reply: self._actions(reply, None))
+            best = list(dict.fromkeys(step.object for step in steps))[:k]
+            return Plan(
+                tuple(s for s in steps if s.object in best), trace={"exchanges": [exchange]}
+            )
+
+        messages = self._opening(settings.system_prompt, settings.object_prompt, instruction)
+        # Format 1 knew only the chain, and what was paid for then still replays.
+        if settings.prompting == "chain" or chat.stored(messages).get("format_version") == 1:
+            answer, first = chat.ask(messages, lambda reply: parse_objects(reply, k))
+            return self._ask_for_actions(chat, messages, first, answer, instruction)
+
+        messages = self._opening(self._json_prompt(), settings.object_prompt, instruction)
+        found, first = chat.ask(
+            messages,
+            lambda reply: (
+                json_plan.parse_plan(reply, k, self.predicates) or parse_objects(reply, k)
+            ),
+            response_format=json_plan.response_format(),
+        )
+        if isinstance(found, Plan):
+            return replace(found, trace={"exchanges": [first]})
+        messages = self._opening(settings.system_prompt, settings.object_prompt, instruction)
+        return self._ask_for_actions(chat, messages, first, found, instruction)
 
     def models(self) -> dict[str, str]:
         return {"llm": str(self.settings.llm)}
 
+    def _ask_for_actions(
+        self, chat: Chat, messages: Messages, first: dict, options: list[tuple[str, ...]], text: str
+    ) -> Plan:
+        objects = list(dict.fromkeys(name for option in options for name in option))
+        question = self._fill(self.settings.action_prompt, text, objects=f"[{', '.join(objects)}]")
+        messages = [
+            *messages,
+            {"role": "assistant", "content": first["reply"]},
+            {"role": "user", "content": question},
+        ]
+        steps, second = chat.ask(messages, lambda reply: self._actions(reply, objects))
+        return Plan(tuple(steps), _needs(options), trace={"exchanges": [first, second]})
 
-def _ask_for_plan(instruction: str, settings: Settings, predicates: Sequence[str]) -> Plan:
-    verbs = predicates or AGD20K_ACTIONS
-    chat, k = Chat(settings), settings.options_wanted
-    values = {
-        "k": k,
-        "instruction": instruction.rstrip(".?! "),
-        "predicates": f"[{', '.join(verb.replace('_', ' ') for verb in verbs)}]",
-    }
-    messages: Messages = []
-    if settings.system_prompt:
-        messages.append({"role": "system", "content": settings.system_prompt})
+    def _actions(self, reply: str, objects: list[str] | None) -> list[SubAction]:
+        verbs = self.predicates or AGD20K_ACTIONS
+        return parse_actions(reply, verbs, objects, any_verb=not self.predicates)
 
-    if settings.prompting == "direct":
-        messages.append({"role": "user", "content": fill(settings.direct_prompt, **values)})
-        steps, exchange = chat.ask(messages, lambda reply: parse_actions(reply, verbs, None))
-        best = list(dict.fromkeys(step.object for step in steps))[:k]
-        kept = tuple(step for step in steps if step.object in best)
-        return Plan(kept, trace={"exchanges": [exchange]})
+    def _json_prompt(self) -> str:
+        own = self.settings.system_prompt if self.settings.system_prompt != SYSTEM_PROMPT else None
+        verbs = self._fill('- "action" is one of {predicates}.', "") if self.predicates else None
+        return "\n".join(filter(None, (json_plan.PROMPT, verbs, own)))
 
-    messages.append({"role": "user", "content": fill(settings.object_prompt, **values)})
-    options, first = chat.ask(messages, lambda reply: parse_objects(reply, k))
-    objects = list(dict.fromkeys(name for option in options for name in option))
-    question = fill(settings.action_prompt, objects=f"[{', '.join(objects)}]", **values)
-    messages = [
-        *messages,
-        {"role": "assistant", "content": first["reply"]},
-        {"role": "user", "content": question},
-    ]
-    steps, second = chat.ask(messages, lambda reply: parse_actions(reply, verbs, objects))
-    return Plan(tuple(steps), _needs(options), trace={"exchanges": [first, second]})
+    def _opening(self, system: str | None, prompt: str, instruction: str) -> Messages:
+        question = {"role": "user", "content": self._fill(prompt, instruction)}
+        return [{"role": "system", "content": system}, question] if system else [question]
+
+    def _fill(self, prompt: str, instruction: str, **others: str) -> str:
+        verbs = ", ".join(verb.replace("_", " ") for verb in self.predicates or AGD20K_ACTIONS)
+        values = {"k": self.settings.options_wanted, "predicates": f"[{verbs}]", **others}
+        return fill(prompt, instruction=instruction.rstrip(".?! "), **values)
 
 
 def _needs(options: list[tuple[str, ...]]) -> tuple[tuple[str, ...], ...]:

@@ -13,11 +13,20 @@ _MARKER = re.compile(r"^\s*(?:\d+[.)]|[-*•])\s+")
 _EXPLANATION = re.compile(
     r":|\s[-–—]\s|[–—(…]|\.(?:\s|\.|$)"
     r"|\b(?:to|for|which|that|because|since|so|if|is|are|such as|like)\s"
-    r"|(?<=\w)\s(?:can|could|would|will)\s(?!opener)"
+    r"|(?<=\w)\s(?:can|could|would|will)\s(?=[a-z])(?!opener|(?:or|and|for|to|is|with)\b)"
 )
 _ARTICLE = re.compile(r"^(?:(?:a|an|the|some|your|my|and|or|use|pair of)\s+)+")
 _LEAD_IN = re.compile(r"^.*?(?::|\b(?:are|include|would be|use|need|try)\b)\s*:?", re.DOTALL)
 _NOT_A_NAME = re.compile(r"\b(?:i|you|it|sorry|cannot|unable|unfortunately|none|sure|no)\b")
+_FORBIDDEN = re.compile(r"(?:,? (?:but|and) )?\b(?:\w+n't|cannot|not|never|avoid) [^.;,]*")
+_OWN_VERB = re.compile(r"([a-z]+(?: [a-z]+)??) (?:the|a|an|your|my) ")
+_HEADING = re.compile(r"\s*(?:#+\s*(.+)|\*\*([^*]+)\*\*:?\s*)$")
+_SECTION = re.compile(
+    r"(?i)\b(?:objects|items|things|tools|steps|skills|notes?|tips?|avoid|answer)\b"
+)
+_AFTERTHOUGHT = re.compile(
+    r"(?im)^[#* ]*(?:avoid|do not|don't|notes?|tips?|warning)\b[^\n]*[:*]\s*$"
+)
 _LONGEST_NAME = 4  # words
 
 
@@ -36,12 +45,16 @@ def parse_objects(reply: str, k: int) -> list[tuple[str, ...]]:
 
 
 def parse_actions(
-    reply: str, predicates: Sequence[str], objects: Sequence[str] | None
+    reply: str, predicates: Sequence[str], objects: Sequence[str] | None, *, any_verb: bool = False
 ) -> list[SubAction]:
     """Sub-actions whose verb is one of `predicates`, and whose object one of `objects` if given."""
     steps = []
     for item in _items(reply, commas=False):
+        item = _FORBIDDEN.sub("", item)
         verbs = _find_verbs(item, predicates)
+        own = _OWN_VERB.match(item) if any_verb else None
+        if own and all(start for start, _, _ in verbs) and not _mentioned(own[1], objects or ()):
+            verbs = [(0, own.end(1), own[1]), *(verb for verb in verbs if verb[0] > own.end(1))]
         for index, (start, end, predicate) in enumerate(verbs):
             following = verbs[index + 1][0] if index + 1 < len(verbs) else len(item)
             clause = item[end:following]
@@ -59,8 +72,35 @@ def parse_actions(
     return list(dict.fromkeys(steps))[:40]
 
 
+def without_thinking(reply: str) -> str:
+    """What follows the reasoning, whose opening tag some servers put in the prompt instead."""
+    return re.split(r"<think(?:ing)?>", re.split(r"</think(?:ing)?>", reply)[-1])[0]
+
+
+def _under_headings(reply: str) -> str:
+    """Sections under headings as a numbered list. A single heading is only a title."""
+    lines = reply.splitlines()
+    marks = [(line.strip().partition(" ")[0].count("#"), _HEADING.match(line)) for line in lines]
+    levels = [level for level, heading in marks if heading]
+    items = [level for level in levels if levels.count(level) > 1]
+    titles = (heading[1] or heading[2] for _, heading in marks if heading)
+    if not items or any(
+        _SECTION.search(t) for t, at in zip(titles, levels, strict=True) if at == items[0]
+    ):
+        return reply
+    listed: list[str] = []
+    for line, (level, heading) in zip(lines, marks, strict=True):
+        if heading and level == items[0]:
+            title = _MARKER.sub("", (heading[1] or heading[2]).replace("*", ""))
+            listed.append(f"1. {title}")
+        elif listed and line.strip():
+            listed.append(f"   - {_MARKER.sub('', line)}")
+    return "\n".join(listed)
+
+
 def _items(reply: str, *, commas: bool) -> list[str]:
-    reply = re.sub(r"<think>.*?</think>", "", reply, flags=re.DOTALL)
+    reply = without_thinking(reply).replace("’", "'")
+    reply = _under_headings(_AFTERTHOUGHT.split(reply)[0].strip("\n") or reply)
     if (block := re.search(r"^\s*[\[{].*[\]}]", reply, re.DOTALL | re.MULTILINE)) is not None:
         try:
             return [item.lower().replace("_", " ") for item in _flatten(json.loads(block[0]))]
@@ -113,7 +153,9 @@ def _flatten(value: Any) -> list[str]:
 
 def _clean_name(text: str) -> str | None:
     name = _ARTICLE.sub("", text.strip(" \t.,;:!?'*"))
-    is_name = re.fullmatch(r"[^\W\d][\w '-]{1,60}", name) and len(name.split()) <= _LONGEST_NAME
+    is_name = (
+        re.fullmatch(r"(?:3d )?[^\W\d][\w '-]{1,60}", name) and len(name.split()) <= _LONGEST_NAME
+    )
     return name if is_name and not _NOT_A_NAME.search(name) else None
 
 
@@ -121,14 +163,21 @@ def _mentioned(text: str, objects: Sequence[str]) -> list[str]:
     def occurs(phrase: str) -> bool:
         return any(re.search(rf"\b{re.escape(form)}(e?s)?\b", text) for form in noun_forms(phrase))
 
-    whole = [name for name in objects if occurs(name)]
+    whole = []
+    for name in sorted(objects, key=len, reverse=True):  # "coffee cup" is no mention of "cup"
+        if occurs(name):
+            whole.append(name)
+            text = text.replace(name, "…")
+    whole.sort(key=objects.index)
     return whole or [name for name in objects if occurs(name.split()[-1])]
 
 
 def _find_verbs(text: str, predicates: Sequence[str]) -> list[tuple[int, int, str]]:
-    """Where predicates stand. "sit" counts for "sit on" unless it is a predicate itself."""
+    """Where predicates stand. "sit" counts for "sit on", but "take" not for "take photo"."""
     spelled = {predicate.lower().replace("_", " "): predicate for predicate in predicates}
-    forms = {phrase.split()[0]: predicate for phrase, predicate in spelled.items()} | spelled
+    forms = {
+        re.sub(r" (on|with|up)$", "", p): predicate for p, predicate in spelled.items()
+    } | spelled
     pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
     matches = list(re.finditer(rf"(?<!\bthe )(?<!\ba )(?<!\()\b({pattern})\b", text))  # not nouns
     # In "hold the knife to cut bread", the second verb only explains.

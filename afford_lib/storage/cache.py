@@ -5,7 +5,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +15,7 @@ import platformdirs
 from afford_lib.errors import tell, warn
 from afford_lib.storage import cache_limit
 from afford_lib.storage.files import digest, write_atomic
-from afford_lib.storage.provenance import code_digests, differences
+from afford_lib.storage.provenance import code_of, differences
 
 Arrays = dict[str, np.ndarray]
 Value = TypeVar("Value")
@@ -71,7 +71,7 @@ def discard(name: str, key: str) -> None:
 
 def cached(name: str, inputs: object, compute: Callable[[], Arrays]) -> Arrays:
     """Compute once for these `inputs`, which include the weights, and for `compute`'s code."""
-    code = code_digests(compute)
+    code = code_of(compute)
     arrays = lookup(name, key := digest(inputs, code))
     if arrays is None:
         explain(name, name, {"code": code})
@@ -88,7 +88,7 @@ def cached_rows(
     batch_size: int = 8,
 ) -> np.ndarray:
     """One row per input, each cached on its own; the missing ones are computed in batches."""
-    code = code_digests(compute)
+    code = code_of(compute)
     maker = digest(weights, code)
     keys = [digest(maker, one) for one in inputs]
     rows = [lookup(name, key) for key in keys]
@@ -121,9 +121,17 @@ class Recent(Generic[Value]):
         self._values: dict[Hashable, Value] = {}
 
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        key = (key, digest(code_digests(compute)))
-        value = self._values.pop(key) if key in self._values else compute()
-        self._values[key] = value
-        if len(self._values) > self._size:
+        return self.get_each(key, [None], lambda _: [compute()], maker=compute)[0]
+
+    def get_each(
+        self, key: Hashable, items: Sequence[Any], compute: Callable, maker: Callable | None = None
+    ) -> list[Value]:
+        """A value for each of `items`; `compute` gets those that are missing."""
+        key = (key, digest(code_of(maker or compute)))
+        known = {i: self._values.pop((key, i)) for i in items if (key, i) in self._values}
+        if missing := [item for item in dict.fromkeys(items) if item not in known]:
+            known |= zip(missing, compute(missing), strict=True)
+        self._values |= {(key, item): value for item, value in known.items()}
+        while len(self._values) > self._size:
             del self._values[next(iter(self._values))]
-        return value
+        return [known[item] for item in items]

@@ -46,8 +46,8 @@ def _values(image: Image.Image, soft: bool) -> np.ndarray:
     colours = rgba[is_visible, :3]
     if (~is_visible).mean() > 0.1:
         return _painted_layer(alpha, colours, soft)
-    if not alpha.all() and not colours.any():
-        raise _AmbiguousError("is black with a little transparency: empty, or painted all over")
+    if not alpha.all() and not np.ptp(colours, axis=0).any():
+        raise _AmbiguousError("is one colour with a small clear area: empty, or painted all over")
     if image.mode == "P" and not soft:
         _check_palette(np.asarray(image), brightness)
         if not brightness.any():  # class numbers under an unset palette
@@ -88,13 +88,21 @@ def _grey(values: np.ndarray, is_lossy: bool) -> np.ndarray:
     levels = np.unique(values[values > 0])
     if is_lossy and 0 < values.max() <= _CLASS_NUMBERS:
         raise _AmbiguousError(f"is a JPEG with values up to {values.max()}, which is its noise")
-    if is_lossy or len(levels) < 2 or values.min() < 0:
+    if len(levels) < 2 or values.min() < 0:
+        return values
+    between = values[(values > 0.15 * levels[-1]) & (values < 0.85 * levels[-1])]
+    if is_lossy:  # its noise hides flat areas, but not one level that most of the greys share
+        level = np.median(between) if len(between) > 0.005 * values.size else np.nan
+        if (np.abs(between - level) <= 3).sum() > len(between) / 2:
+            raise _AmbiguousError(
+                f"has areas of {level:g} beside {levels[-1]:g}: classes, or strengths"
+            )
         return values
     if levels[-1] <= _CLASS_NUMBERS and len(levels) <= 8 and not values.all():
         return values > 0
     steps = np.abs(np.diff(values.astype(np.float32)))
     has_cliffs = len(levels) <= _CLASS_NUMBERS or (steps > 3).sum() > (steps > 0).sum() / 2
-    if has_cliffs and _is_flat(values, (values > 0) & (values <= levels[-1] / 2)):
+    if has_cliffs and _is_flat(values, (values > 0) & (values < 0.85 * levels[-1])):
         shown = ", ".join(f"{level:g}" for level in levels[:-1][:3])
         raise _AmbiguousError(
             f"has flat areas of {shown} beside {levels[-1]:g}: classes, void, or strengths"

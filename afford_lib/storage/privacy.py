@@ -9,7 +9,7 @@ _SECRET_NAME = re.compile(r"API_?KEY|(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECAS
 _PREFIXES = r"(?:c?sk-|xai-|pplx-|nvapi-|(?:hf|gsk|ghp|gho|r8|fw|tgp|github_pat)_|AIza)"
 _CUT = r"(?:\.\.\.|…)"  # where pandas, or another printer, has shortened a text
 _KEY_SHAPED = re.compile(
-    rf"(?<![\w+/-]){_PREFIXES}(?:(?=[a-z_]*[A-Z\d*]|[a-z]{{16}}|[a-z]+-)[\w*-]{{16,}}"
+    rf"(?<![\w+/-]){_PREFIXES}(?:(?=[\w*-]*[A-Za-z\d*]{{14}})[\w*-]{{16,}}"
     rf"|[A-Za-z\d*-]{{4,}}(?={_CUT}))"
 )
 # Any provider's, where the text itself says that it is one.
@@ -29,7 +29,10 @@ def redact(value: Any) -> Any:
     if isinstance(value, dict):
         if isinstance(server := value.get("llm_base_url"), str):
             value = value | {"llm_base_url": _without_values(server, r"[\w-]+")}
-        return {redact(key): redact(item) for key, item in value.items()}
+        return {
+            redact(name): "[key]" if _is_declared(name, item) else redact(item)
+            for name, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [redact(item) for item in value]
     if not isinstance(value, str | Path):
@@ -46,6 +49,13 @@ def redact(value: Any) -> Any:
     # A colour code may come right before a path in a traceback, and it ends in a letter.
     before = r"(?:(?<![\w.~-])|(?<=\dm))"
     return re.sub(before + re.escape(str(home)) + r"(?![\w-])", "~", text)
+
+
+def _is_declared(name: object, value: object) -> bool:
+    is_long = isinstance(value, str) and len(value) >= _SHORTEST_SECRET
+    return is_long and bool(
+        re.search(r"(?i)api[_-]?key|(token|secret|password|authorization)$", str(name))
+    )
 
 
 def _without(secret: str, text: str) -> str:

@@ -16,7 +16,7 @@ import sys
 import typing
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +40,7 @@ KIT = "afford_lib"
 _PLUMBING = {f"{KIT}.{name}" for name in ("errors", "timing")} | {
     f"{KIT}.storage.{name}" for name in ("cache", "cache_limit", "files", "privacy", "provenance")
 }
+_walked: dict[tuple, tuple[dict[str, str], list[Callable[[], bool]]]] = {}
 _PLAIN_BASES = ("builtins", "abc", "collections.abc", "typing", "pydantic.main")
 
 
@@ -53,9 +54,28 @@ def code_digests(*roots: object, attributes: Iterable[str] = ()) -> dict[str, st
     return walk.by_module()
 
 
+def code_of(compute: Callable) -> dict[str, str]:
+    """`code_digests` of one of the kit's functions, quickly enough for every use of a cache."""
+    function = getattr(compute, "__func__", compute)
+    if not (isinstance(function, FunctionType) and is_kit(function)):
+        return code_digests(compute)
+    held = [
+        getattr(compute, "__self__", None),
+        *(c.cell_contents for c in function.__closure__ or ()),
+    ]
+    key = (function.__code__, *map(type, held))
+    if key not in _walked or not all(is_same() for is_same in _walked[key][1]):
+        walk = _Walk(set())
+        walk.describe(compute)
+        digests = walk.by_module()
+        # Less the function itself, which would keep its closure's arrays alive.
+        _walked[key] = digests, [check for owner, check in walk.checks if owner is not function]
+    return _walked[key][0]
+
+
 def identify(*values: object) -> str | None:
     """A digest of `values` with all their code, or None if part of them cannot be looked into."""
-    walk = _Walk(set())
+    walk = _Walk(set(), with_owners=True)
     described = walk.describe(values)
     return digest(described, walk.by_module()) if walk.is_complete else None
 
@@ -143,9 +163,13 @@ def _read(code: CodeType) -> _Code:
 
 
 class _Walk:
-    def __init__(self, attributes: set[str]) -> None:
+    def __init__(self, attributes: set[str], *, with_owners: bool = False) -> None:
+        self.with_owners = (
+            with_owners  # of the kit's bound methods: their state, or only their class
+        )
         self.attributes, self.is_complete = attributes, True
         self._lines: dict[str, set[str]] = defaultdict(set)
+        self.checks: list[tuple[object, Callable[[], bool]]] = []  # that nothing was replaced
         self._members: list[tuple[type, str, Any]] = []
         self._seen: dict[int, tuple[object, str]] = {}  # holds each object, so no id is reused
 
@@ -180,9 +204,15 @@ class _Walk:
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, MethodType):
-            owner = type(value.__self__) if is_kit(value.__func__) else value.__self__
+            is_code_only = is_kit(value.__func__) and not self.with_owners
+            owner = type(value.__self__) if is_code_only else value.__self__
             return self.describe((value.__func__, owner))
-        if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+        is_own_wrapper = isinstance(value, FunctionType) and not is_library(_home(value))
+        if (
+            callable(value)
+            and "__wrapped__" in getattr(value, "__dict__", ())
+            and not is_own_wrapper
+        ):
             return self.describe(value.__wrapped__)
         if isinstance(value, FunctionType):
             return self._function(value)
@@ -210,11 +240,15 @@ class _Walk:
         return self.describe((type(value), *state[1:3], *(list(i or ()) for i in state[3:5])))
 
     def _function(self, function: FunctionType) -> str:
-        module, name = str(function.__module__), function.__qualname__
+        module, name = _home(function), function.__qualname__
         if is_library(module):
             return name
         code, scope = _read(function.__code__), function.__globals__
         self.attributes |= code.attributes
+        body = function.__code__
+        self.checks.append((function, lambda: function.__code__ is body))
+        for first in {first for first, *_ in code.globals if first in scope}:
+            self._watch(scope, first)
         used = [self._follow(scope[first], rest) for first, *rest in code.globals if first in scope]
         for imported, *rest in code.imports:
             if not is_library(imported):
@@ -225,14 +259,20 @@ class _Walk:
             cells = []
         held = self.describe((function.__defaults__, function.__kwdefaults__, cells))
         self._lines[module].add(f"{name} {code.digest} {held} {used}")
-        return f"{name} {code.digest} {held}" if "<" in name else name
+        return f"{name} {code.digest} {held}" if "<" in name or not is_kit(function) else name
 
     def _follow(self, value: Any, attributes: list[str]) -> str:
         while attributes and isinstance(value, ModuleType) and not is_library(value.__name__):
+            self._watch(vars(value), attributes[0])
             value, attributes = getattr(value, attributes[0], None), attributes[1:]
         if not isinstance(value, ModuleType):
             self.attributes.update(attributes)
         return self.describe(value)
+
+    def _watch(self, scope: Mapping[str, Any], name: str) -> None:
+        value = scope.get(name)
+        content = value.copy() if type(value) in (list, dict, set) else None  # type: ignore[union-attr]
+        self.checks.append((scope, lambda: scope.get(name) is value and content in (None, value)))
 
     def _reach(self, *groups: Iterable[Any]) -> None:
         for annotation in (annotation for group in groups for annotation in group):
@@ -257,8 +297,14 @@ class _Walk:
         return kind.__qualname__
 
     def _add_member(self, kind: type, name: str, member: Any) -> None:
+        self._watch(vars(kind), name)
         if name != "__repr__":
             self._lines[kind.__module__].add(f"{kind.__qualname__}.{name} {self.describe(member)}")
+
+
+def _home(function: FunctionType) -> str:
+    """Where its code was written; `functools.wraps` overwrites `__module__`."""
+    return str(function.__globals__.get("__name__", function.__module__))
 
 
 def _short(text: str | bytes) -> str:

@@ -167,10 +167,23 @@ def load_runs(results: StrPath = "results") -> pd.DataFrame:
         run = Run(path.parent)
         record = run.record
         own = {"run": run, "name": path.parent.name, "kind": record["kind"]}
-        row = dict(own)
-        if (path.parent / SWEEP_FILE).is_file():
-            row |= read_versioned(path.parent / SWEEP_FILE, FORMAT_VERSION)["parameters"]
-        row |= record.get("settings", {}) | record.get("dataset", {})
-        row |= {"seed": record.get("seed", row.get("seed")), "finished": record["finished"]}
-        rows.append(row | own | run.scores.select_dtypes("number").mean().to_dict())
+        row = (
+            own
+            | {"seed": record.get("seed")}
+            | record.get("settings", {})
+            | record.get("dataset", {})
+        )
+        if (path.parent / SWEEP_FILE).is_file():  # what was swept is what tells the rows apart
+            swept = read_versioned(path.parent / SWEEP_FILE, FORMAT_VERSION)["parameters"]
+            row |= {
+                f"swept {name}" if name in own else name: v
+                for name, v in swept.items()
+                if v is not None
+            }
+        row["finished"] = record["finished"]
+        scores = run.scores.select_dtypes("number")
+        row |= scores.mean().to_dict()
+        if "union" in scores:
+            row["ciou"] = (scores["ciou"] * scores["union"]).mean() / row.pop("union")
+        rows.append(row | own)
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run", "name", "kind"])

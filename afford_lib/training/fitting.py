@@ -6,6 +6,8 @@ import signal
 import time
 import warnings
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,7 +55,8 @@ def fit(job: Job, recipe: Recipe, folder: Path) -> None:
         warnings.filterwarnings("ignore", module="lightning")  # advice on workers and folders
         trainer = _trainer(recipe, progress)
         try:
-            trainer.fit(job.module, job.data, ckpt_path=whole[-1] if whole else None)
+            with _quick_products(recipe):
+                trainer.fit(job.module, job.data, ckpt_path=whole[-1] if whole else None)
         except SystemExit as stop:
             if not isinstance(stop.__context__, KeyboardInterrupt):
                 raise
@@ -67,6 +70,20 @@ def fit(job: Job, recipe: Recipe, folder: Path) -> None:
 
 def forget_progress(folder: Path) -> None:
     shutil.rmtree(folder / PROGRESS_FOLDER, ignore_errors=True)
+
+
+@contextmanager
+def _quick_products(recipe: Recipe) -> Iterator[None]:
+    """Under bf16, the head's matrix products are rounded likewise."""
+    before = torch.get_float32_matmul_precision()
+    if Hardware.choose(recipe.device, recipe.precision).precision == "bf16":
+        torch.set_float32_matmul_precision("medium")
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+        torch.set_flush_denormal(False)
 
 
 def _trainer(recipe: Recipe, progress: Path) -> lightning.Trainer:

@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from afford_lib.errors import InputError
+from afford_lib.localization.trained import SHIPPED
+from afford_lib.settings import Settings
 from afford_lib.storage.checkpoints import find_checkpoint
 
 DINO_V1, DINO_V2 = "facebook/dino-vits16", "facebook/dinov2-small"
@@ -19,8 +21,6 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     seed: int = Field(0, ge=0)
-    beta: float = Field(0.88, ge=0, le=1)
-    backbone: str
     epochs: int = Field(ge=1)
     batch_size: int = Field(ge=1)  # over all processes
     learning_rate: float = Field(gt=0)
@@ -34,7 +34,16 @@ class Recipe(BaseModel):
             raise ValueError("batch_size must be a multiple of devices")
         return self
 
-    @field_validator("backbone", "start_from", "sentence_model", mode="before", check_fields=False)
+    @field_validator(
+        "backbone",
+        "clip",
+        "reasoner",
+        "grounder",
+        "start_from",
+        "sentence_model",
+        mode="before",
+        check_fields=False,
+    )
     @classmethod
     def _path_to_text(cls, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -44,6 +53,7 @@ class WeakRecipe(Recipe):
     """LOCATE's head, from action labels alone."""
 
     backbone: str = DINO_V1
+    beta: float = Field(0.88, ge=0, le=1)
     batch_size: int = Field(16, ge=1)
     side: int = Field(224, ge=28)
     features: Literal["live", "cached"] = "live"
@@ -54,21 +64,62 @@ class WeakRecipe(Recipe):
     workers: int = Field(0, ge=0)
 
 
-class HeadRecipe(Recipe):
-    """The text-conditioned head, from masks."""
+class ReasonerRecipe(Recipe):
+    """The reader that makes plans, from the corpus."""
+
+    sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
+    width: int = Field(192, ge=4, multiple_of=4)
+    reduced: int = Field(256, ge=1)  # the width of remembered phrases
+    validation_share: float = Field(0.04, ge=0, lt=1)  # of sentence shapes, and of named objects
+
+
+class SeeingRecipe(Recipe):
+    """A head on the features that the default grounder and localizer share."""
 
     backbone: str = DINO_V2
-    batch_size: int = Field(8, ge=1)
+    clip: str = "google/siglip2-base-patch16-224"
+    beta: float = Field(1, ge=0, le=1)
+
+
+class GrounderRecipe(SeeingRecipe):
+    """The decoder that finds objects, from their outlines."""
+
+    width: int = Field(32, ge=1)
+    held_out: float = Field(0, ge=0, lt=1)  # the share of class names that are never asked
+
+
+class HeadRecipe(SeeingRecipe):
+    """The text-conditioned head, from masks."""
+
+    batch_size: int = Field(2, ge=1)
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
-    members: int = Field(5, ge=1)
+    width: int = Field(48, ge=1)
+    members: int = Field(2, ge=1)
     validation_share: float = Field(0.25, ge=0, lt=1)
+    reasoner: str | None = None  # runs to train with, if the shipped ones have other encoders
+    grounder: str | None = None
+    held_kinds: tuple[str, ...] = ()  # objects that are validated on, and never trained on
     start_from: str | None = None  # "shipped", a run or a checkpoint; None starts afresh
+
+    @property
+    def settings(self) -> Settings:
+        """Of the pipeline that the head is trained for."""
+        shared = {
+            "reasoner",
+            "grounder",
+            "backbone",
+            "clip",
+            "sentence_model",
+            "device",
+            "precision",
+        }
+        return Settings(**self.model_dump(include=shared))
 
     @property
     def start_path(self) -> Path | None:
         if self.start_from is None:
             return None
-        return find_checkpoint(None if self.start_from == "shipped" else self.start_from)
+        return SHIPPED if self.start_from == "shipped" else find_checkpoint(self.start_from)
 
 
 PRESETS: dict[str, Recipe] = {
@@ -78,7 +129,9 @@ PRESETS: dict[str, Recipe] = {
     "locate": WeakRecipe(
         beta=1, epochs=15, learning_rate=0.001, pooling="mean", saliency_heads=(0, 1, 3)
     ),
-    "head": HeadRecipe(epochs=25, learning_rate=0.004),
+    "reasoner": ReasonerRecipe(epochs=4, batch_size=48, learning_rate=0.001),
+    "grounder": GrounderRecipe(epochs=8, batch_size=2, learning_rate=0.003),
+    "head": HeadRecipe(epochs=12, learning_rate=0.003),
     "finetune": HeadRecipe(epochs=10, learning_rate=0.001, start_from="shipped"),
 }
 

@@ -1,40 +1,143 @@
-"""The fixed augmented views of a photo on which the text-conditioned head trains."""
+"""The fixed views on which the shipped heads train: whole photos, mirrored crops and mosaics.
 
-from dataclasses import dataclass
+They are seeded by the photos, so that all runs share one set of cached features.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from tqdm import tqdm
 
-from afford_lib.storage.images import Photo, resize_photo
+from afford_lib.datasets.outlines import Names, Outlined, Part, Source
+from afford_lib.encoders.dino import Dino
+from afford_lib.encoders.eyes import Eyes, Seen, grid_for
+from afford_lib.encoders.hardware import Hardware
+from afford_lib.encoders.siglip import Siglip
+from afford_lib.encoders.upsampling import SCALE
+from afford_lib.storage.files import digest
+from afford_lib.storage.images import Box, resize_map, resize_photo
+from afford_lib.training.feature_store import FeatureStore
+from afford_lib.training.recipes import SeeingRecipe
 
-# (side in pixels, smallest share of the photo's sides, mirrored). Small views stand for the
-# crops of small objects that the head gets in a cluttered scene.
-RECIPE = ((448, 1.0, False), (448, 0.55, True), (224, 1.0, True), (224, 0.6, False))
+# A crop's side: times that of what it shows, from and to, and its least share of the photo's.
+_CROPS = {"rooms": (1.1, 4, 0.25), "doors": (3, 12, 0.35), "parts": (1.5, 4, 0.5)}
+_MOSAIC = (480, 600)
 
 
 @dataclass(frozen=True)
 class View:
-    side: int
-    window: tuple[float, float, float, float]  # left, top, right, bottom, from 0 to 1
-    mirrored: bool
+    """Its labels are at the size of the heads' maps."""
 
-    def cut(self, picture: np.ndarray) -> np.ndarray:
-        height, width = picture.shape[:2]
-        left, top, right, bottom = (np.array(self.window) * (width, height, width, height)).astype(
-            int
-        )
-        part = picture[top : max(bottom, top + 1), left : max(right, left + 1)]
-        return np.ascontiguousarray(part[:, ::-1] if self.mirrored else part)
-
-    def pixels(self, photo: Photo) -> np.ndarray:
-        return resize_photo(self.cut(photo.pixels), (self.side, self.side))
+    kind: str
+    key: str  # of its features
+    objects: np.ndarray
+    names: list[Names]
+    is_complete: bool
+    parts: list[Part]
 
 
-def views_of(photo: Photo) -> list[View]:
-    """Seeded by the photo, so that its samples and all runs share one set of cached features."""
-    rng = np.random.default_rng(int(photo.key[:8], 16))
-    views = []
-    for side, smallest, mirrored in RECIPE:
-        size = rng.uniform(smallest, min(1, smallest + 0.3), 2)
-        corner = (1 - size) * rng.uniform(0.2, 0.8, 2)
-        views.append(View(side, (*corner, *(corner + size)), mirrored))
-    return views
+class Views:
+    def __init__(self, sources: Sequence[Source], eyes: Eyes) -> None:
+        self.store = FeatureStore(eyes.identity, eyes.encode)
+        pictures = tqdm(_pictures(sources), "features", delay=3, mininterval=5)
+        self.all = [self._view(kind, picture) for kind, picture in pictures]
+
+    def seen(self, view: View) -> Seen:
+        return Seen.of(self.store[view.key], torch.device("cpu"))
+
+    def _view(self, kind: str, picture: Outlined) -> View:
+        size = [SCALE * length for length in grid_for(picture.pixels.shape)]
+        parts = [
+            replace(part, truth=_pooled(part.truth, size))
+            for part in picture.parts
+            if np.nanmax(part.truth) > 0.5
+        ]
+        objects = _nearest(picture.objects, size).astype(np.int16)
+        key = self.store.add(picture.pixels)
+        return View(kind, key, objects, picture.names, picture.is_complete, parts)
+
+
+def eyes_for(recipe: SeeingRecipe) -> Eyes:
+    hardware = Hardware.choose(recipe.device, recipe.precision)
+    return Eyes(Siglip(recipe.clip, hardware), Dino(recipe.backbone, hardware), recipe.beta)
+
+
+def mirrored(seen: Seen, labels: Tensor) -> tuple[Seen, Tensor]:
+    """Features mirrored as they are: not quite the mirrored photo's, but free."""
+    return Seen(seen.vectors.flip(1), seen.tokens.flip(1), seen.pixels.flip(1)), labels.flip(-1)
+
+
+def _pictures(sources: Sequence[Source]) -> Iterator[tuple[str, Outlined]]:
+    for source in sources:
+        picture = source.read()
+        yield source.kind, picture
+        if picture.focus:
+            yield source.kind, _crop(picture, _window(picture, *_CROPS[source.kind]))
+    close_ups = [source for source in sources if source.kind == "parts"]
+    for number in range(len(close_ups) // 2):  # these make small objects of large ones
+        rng, across = np.random.default_rng(number), 2 + number % 3
+        drawn = rng.choice(len(close_ups), across**2, replace=len(close_ups) < across**2)
+        tiles = [close_ups[index].read() for index in drawn]
+        flips = rng.random(len(tiles)) < 0.5
+        whole = ((0, 0, tile.pixels.shape[1], tile.pixels.shape[0]) for tile in tiles)
+        tiles = [_crop(t, box) if f else t for t, box, f in zip(tiles, whole, flips, strict=True)]
+        yield "mosaics", _mosaic(tiles, across)
+
+
+def _window(picture: Outlined, closest: float, farthest: float, least: float) -> Box:
+    rng = np.random.default_rng(int(digest(picture.pixels)[:8], 16))
+    (height, width), focus = picture.pixels.shape[:2], picture.focus
+    left, top, right, bottom = focus[rng.choice(len(focus), p=picture.focus_chances)]
+    side = max(right - left, bottom - top) * rng.uniform(closest, farthest)
+    side, stretch = max(side, least * max(height, width)), rng.uniform(0.85, 1.2)
+
+    def span(low: int, high: int, length: float, limit: int) -> tuple[int, int]:
+        length = min(length, 0.9 * limit)
+        centre = (low + high) / 2 + rng.uniform(-0.5, 0.5) * max(length - (high - low), 0)
+        start = int(np.clip(centre - length / 2, 0, limit - length))
+        return start, start + max(1, int(length))
+
+    left, right = span(left, right, side * stretch, width)
+    top, bottom = span(top, bottom, side / stretch, height)
+    return left, top, right, bottom
+
+
+def _crop(picture: Outlined, box: Box) -> Outlined:
+    def cut(values: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(values[box[1] : box[3], box[0] : box[2]][:, ::-1])
+
+    parts = [replace(part, truth=cut(part.truth)) for part in picture.parts]
+    return replace(picture, pixels=cut(picture.pixels), objects=cut(picture.objects), parts=parts)
+
+
+def _mosaic(tiles: list[Outlined], across: int) -> Outlined:
+    height, width = size = (_MOSAIC[0] // across, _MOSAIC[1] // across)
+    mosaic = Outlined(np.zeros((*_MOSAIC, 3), np.uint8), np.zeros(_MOSAIC, np.int64), [], False)
+    for number, tile in enumerate(tiles):
+        row, column = divmod(number, across)
+        place = np.s_[row * height : (row + 1) * height, column * width : (column + 1) * width]
+        mosaic.pixels[place] = resize_photo(tile.pixels, size)
+        objects = _nearest(tile.objects, size)
+        mosaic.objects[place] = (objects + len(mosaic.names)) * (objects > 0)
+        mosaic.names.extend(tile.names)
+        for part in tile.parts:
+            truth = np.full(_MOSAIC, np.nan, np.float32)  # other tiles may show the same object
+            truth[place] = resize_map(part.truth, size)
+            mosaic.parts.append(replace(part, truth=truth))
+    return mosaic
+
+
+def _nearest(labels: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    axes = ((np.arange(new) + 0.5) * old / new for old, new in zip(labels.shape, size, strict=True))
+    return labels[np.ix_(*(axis.astype(int) for axis in axes))]
+
+
+def _pooled(truth: np.ndarray, size: list[int]) -> np.ndarray:
+    """NaN, which marks a mosaic's other tiles, stays only where there is nothing else."""
+    layers = torch.tensor(np.stack([np.nan_to_num(truth), ~np.isnan(truth)]))
+    means, known = functional.adaptive_avg_pool2d(layers, (size[0], size[1]))
+    return means.masked_fill(known == 0, torch.nan).half().numpy()

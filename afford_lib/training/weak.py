@@ -9,23 +9,48 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
 
 from afford_lib.datasets.agd20k import WeakPhotos
 from afford_lib.datasets.samples import photo_hashes
 from afford_lib.encoders.dino import Dino
-from afford_lib.encoders.hardware import Hardware
+from afford_lib.encoders.hardware import Hardware, to_half
 from afford_lib.errors import InputError
 from afford_lib.localization.locate import LocateHead
+from afford_lib.storage.cache import Arrays
 from afford_lib.storage.checkpoints import CheckpointInfo
 from afford_lib.storage.images import load_photo, resize_photo
 from afford_lib.storage.privacy import redact
 from afford_lib.training import part_select
-from afford_lib.training.feature_store import FeatureStore, descriptors
+from afford_lib.training.feature_store import FeatureStore
 from afford_lib.training.fitting import EPOCH_MEANS, Job
 from afford_lib.training.recipes import WeakRecipe
 
 EXOCENTRIC = 3
 _CONCENTRATION_WEIGHT = 0.07
+
+
+def descriptors(dino: Dino, pixels: np.ndarray, beta: float) -> torch.Tensor:
+    """Keys, then the class token's attention by head: (batch, rows, columns, width + heads)."""
+    features = dino.encode(pixels, beta)
+    return torch.cat([features.keys, features.attention], dim=-1)
+
+
+class Stored:
+    """The descriptors of each photo, squashed."""
+
+    def __init__(self, paths: list[Path], dino: Dino, recipe: WeakRecipe) -> None:
+        def encode(pixels: np.ndarray) -> Arrays:
+            return {"descriptors": to_half(descriptors(dino, pixels[None], recipe.beta)[0])}
+
+        self.store, size = FeatureStore((dino.identity, recipe.beta), encode), (recipe.side,) * 2
+        self.keys = {
+            path: self.store.add(resize_photo(load_photo(path).pixels, size))
+            for path in tqdm(paths, "features", delay=3, mininterval=5)
+        }
+
+    def __getitem__(self, path: Path) -> np.ndarray:
+        return self.store[self.keys[path]]["descriptors"]
 
 
 def build(photos: WeakPhotos, recipe: WeakRecipe) -> Job:
@@ -55,7 +80,7 @@ class Epoch(Dataset):
     """One epoch's samples. Each is a function of the seed, the epoch and its index."""
 
     def __init__(
-        self, photos: WeakPhotos, recipe: WeakRecipe, store: FeatureStore | None, epoch: int
+        self, photos: WeakPhotos, recipe: WeakRecipe, store: Stored | None, epoch: int
     ) -> None:
         self.photos, self.recipe, self.store, self.epoch = photos, recipe, store, epoch
         self.actions = photos.actions
@@ -95,7 +120,7 @@ class WeakData(lightning.LightningDataModule):
         super().__init__()
         self.photos, self.recipe, self.store = photos, recipe, None
         if recipe.features == "cached":
-            self.store = FeatureStore(photos.paths, dino, recipe.beta, recipe.side)
+            self.store = Stored(photos.paths, dino, recipe)
 
     def train_dataloader(self) -> DataLoader:
         recipe, epoch = self.recipe, self.trainer.current_epoch if self.trainer else 0

@@ -2,6 +2,7 @@
 // saved only when no command is still on its way.
 const SPACING = 10; // screen pixels between the points of a drag
 const REACH = 6; // of the eraser, in screen pixels
+const READING_TIME = 8000; // ms for which a refusal stays, whatever is clicked next
 const LAYOUT = `
 <div class="row"><label>Photo</label><button name="previous">Previous</button>
   <select name="photo" aria-label="Photo"></select><button name="next">Next</button>
@@ -42,7 +43,7 @@ function render({ model, el }) {
     item() ?? (ownEntry().objects.push({ id: at.item, name: "", affordance_type: ui.kind.value, points: [] }), item());
 
   function send(action, details = {}) {
-    if (!waiting.size) errors = [];
+    errors = errors.filter(({ time }) => performance.now() - time < READING_TIME);
     const ticket = newId();
     waiting.set(ticket, action);
     model.send({ action, ticket, photo: at.photo, entry: at.entry, ...details });
@@ -52,7 +53,7 @@ function render({ model, el }) {
   function receive(reply) {
     const action = waiting.get(reply.ticket);
     if (!waiting.delete(reply.ticket)) return; // meant for another view of this panel
-    if (reply.error) errors.push(`Not saved: ${reply.error}`);
+    if (reply.error) errors.push({ text: `Not saved on ${reply.photo}: ${reply.error}`, time: performance.now() });
     if (reply.photos) listPhotos(reply);
     const option = ui.photo.options[folder.photos.indexOf(reply.photo)];
     if (option) option.text = (reply.is_labelled ? "✓ " : "") + reply.photo;
@@ -109,7 +110,7 @@ function render({ model, el }) {
     Object.assign(ui.bar, { max: folder.photos.length || 1, value: view.photos_labelled ?? 0 });
     ui.progress.textContent = `${index + 1} of ${folder.photos.length} · ${view.photos_labelled ?? 0} labelled`;
     ui.status.textContent = statusText();
-    ui.error.textContent = [...new Set([...errors, view.fault, ...view.problems.slice(0, 5)])].filter(Boolean).join("\n");
+    ui.error.textContent = [...new Set([...errors.map(({ text }) => text), view.fault, ...view.problems.slice(0, 5)])].filter(Boolean).join("\n");
     ui.stage.hidden = !(isHere && view.picture);
     ui.stage.inert = !canEdit;
     if (view.picture) ui.picture.src = view.picture;
@@ -118,9 +119,9 @@ function render({ model, el }) {
 
   function statusText() {
     if (waiting.size) return [...waiting.values()].includes("add_region") ? "Working: SAM…" : "Working…";
-    if (errors.length) return "Not saved; see below.";
+    if (errors.length) return "An edit was not saved; see below.";
     const isComplete = entry()?.instruction && (entry().nothing_serves || entry().objects.some((o) => o.points.length));
-    return `Saved: ${view.samples} complete samples.` + (isComplete ? "" : " This one needs an instruction, and points or a tick.");
+    return `Saved: ${view.samples} complete` + (isComplete ? "" : entry()?.instruction ? "; add points" : "; add an instruction");
   }
 
   function drawObjects() {

@@ -58,7 +58,7 @@ class Annotator(anywidget.AnyWidget):
         folder, reply = self.folder, dict[str, Any](ticket=ticket)
         photos = folder.photos
         try:
-            if action == "start" or (photo and not (folder.path / photo).exists()):
+            if action == "start" or (photo and folder.has_changed(photo)):
                 photo = self._rescan(photo or folder.saved.last_photo, action)
             if action == "undo":
                 photo, entry = self.editor.undo() or (photo, entry)
@@ -83,11 +83,13 @@ class Annotator(anywidget.AnyWidget):
         renamed = (
             p for p, now in self.folder.saved.files.items() if file and now.digest == file.digest
         )
+        if homes := list(renamed):
+            return photo if photo in homes else homes[0]
         if photo in self.folder.photos:
             return str(photo)
-        if (found := next(renamed, None)) is None and action in (*_EDITS, "add_region"):
+        if action in (*_EDITS, "add_region"):
             raise InputError(f"{photo} is gone.")
-        return found or next(iter(self.folder.photos), "")
+        return next(iter(self.folder.photos), "")
 
     def _view(self, photo: str, entry: str | None) -> dict[str, Any]:
         view: dict[str, Any] = {"photo": photo, "entry": entry, "entries": []}

@@ -1,6 +1,6 @@
 """The figures that show photos. Each function returns a matplotlib Figure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +13,19 @@ from afford_lib import overlay
 from afford_lib.datasets.annotations import AFFORDANCE_TYPES, read_annotations
 from afford_lib.datasets.layouts import load_dataset
 from afford_lib.datasets.samples import Dataset, sample_key
+from afford_lib.evaluation.statistics import summarize
 from afford_lib.pipeline import WorldAfford
 from afford_lib.prediction import Prediction
 from afford_lib.storage.files import StrPath
 from afford_lib.storage.images import load_photo, resize_mask
+from afford_lib.storage.markup import to_label
 from afford_lib.ui.figures import pictures
 
 _SIDE = 512
 
 
 def grounding(result: Prediction) -> Figure:
-    """The photo, SAM's proposals, the regions chosen among them, and the full-view mask."""
+    """The photo, the proposed regions, those chosen among them, and the full-view mask."""
     pixels = overlay.shrink(result.photo.pixels, _SIDE)
     chosen = [region.coarse_mask for region in result.regions]
     proposed = chosen + [region.coarse_mask for region in result.rejected]
@@ -88,5 +90,23 @@ def overview(folder: StrPath) -> Figure:
     right.set(xlabel="words", ylabel="instructions", title="Instruction lengths")
     for axis in (left.xaxis, right.xaxis, right.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
+    pyplot.close(figure)
+    return figure
+
+
+def reliability(regions: Mapping[str, pd.DataFrame]) -> Figure:
+    """For each table from `studies.score_regions`: how often regions of each score are right."""
+    figure, axis = pyplot.subplots(figsize=(5, 4.2), dpi=90, layout="constrained")
+    axis.plot([0, 1], [0, 1], color="grey", linestyle=":", label="a score that means what it says")
+    for name, table in regions.items():
+        bins = [
+            own for _, own in table.groupby(np.digitize(table["score"], np.arange(0.1, 1, 0.2)))
+        ]
+        mean, low, high = np.array([summarize(own).loc["right"][:3] for own in bins]).T
+        errors = np.nan_to_num([mean - low, high - mean])
+        label = to_label(f"{name}: {len(table)} regions")
+        axis.errorbar([own["score"].mean() for own in bins], mean, errors, fmt="o-", label=label)
+    axis.set(xlabel="score", ylabel="share of regions that lie on such an object")
+    axis.legend(fontsize=9)
     pyplot.close(figure)
     return figure

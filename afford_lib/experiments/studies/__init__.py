@@ -7,9 +7,16 @@ from afford_lib.experiments.studies.ablations import (
     quoted_tables,
     score_variants,
 )
+from afford_lib.experiments.studies.checks import check_plans
 from afford_lib.experiments.studies.errors_by_stage import errors_by_stage
 from afford_lib.experiments.studies.kinds import cross_validate_kinds
 from afford_lib.experiments.studies.localizers import attention_density, prototypes, saliency
+from afford_lib.experiments.studies.objects import (
+    object_table,
+    score_instances,
+    score_objects,
+    score_regions,
+)
 from afford_lib.experiments.studies.prompts import compare_prompting, reasoning_trace, score_plans
 from afford_lib.experiments.studies.saving import save_study
 from afford_lib.experiments.studies.thresholds import best_selection, selection_scores
@@ -18,17 +25,22 @@ __all__ = [
     "ablate",
     "attention_density",
     "best_selection",
+    "check_plans",
     "compare_prompting",
     "covered_by",
     "cross_validate_kinds",
     "errors_by_stage",
+    "object_table",
     "paper_variants",
     "prototypes",
     "quoted_tables",
     "reasoning_trace",
     "saliency",
     "save_study",
+    "score_instances",
+    "score_objects",
     "score_plans",
+    "score_regions",
     "score_variants",
     "selection_scores",
 ]

@@ -12,7 +12,7 @@ from afford_lib.datasets.layouts import find_data
 from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import Hardware
 from afford_lib.errors import InputError
-from afford_lib.localization.trained import OnHead, TrainedHead
+from afford_lib.localization.trained import OnHead, TrainedHead, TrainedLocate
 from afford_lib.metrics import min_max
 from afford_lib.pipeline import WorldAfford
 from afford_lib.storage.files import StrPath
@@ -52,13 +52,12 @@ def saliency(model: WorldAfford, dataset: StrPath) -> Panels:
 @torch.no_grad()
 def prototypes(model: WorldAfford, dataset: StrPath, count: int = 2) -> Panels:
     """For `count` actions: an exocentric photo's active patches, and the three prototypes."""
-    from afford_lib.training.feature_store import descriptors
     from afford_lib.training.recipes import WeakRecipe
-    from afford_lib.training.weak import Epoch, read_batch
+    from afford_lib.training.weak import Epoch, descriptors, read_batch
 
     localizer, panels = _head(model), []
     info = localizer.info
-    if info.kind != "locate":
+    if not isinstance(localizer, TrainedLocate):
         raise InputError("Only the paper's localizer has prototypes.")
     recipe = WeakRecipe(**info.training)
     samples = Epoch(_trainset(dataset), recipe, None, epoch=0)

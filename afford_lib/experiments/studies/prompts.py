@@ -15,19 +15,16 @@ from afford_lib.storage.files import StrPath
 
 
 def reasoning_trace(plan: Plan) -> pd.DataFrame:
-    """A chat model's prompts, raw replies and token use, or the local ranker's scores."""
+    """A chat model's prompts, raw replies and token use, or the local reasoner's chances."""
     if exchanges := plan.trace.get("exchanges"):
         columns = ("model", "reply", "prompt_tokens", "completion_tokens", "replayed")
         return pd.DataFrame(
             {"prompt": e["messages"][-1]["content"], **{c: e[c] for c in columns}}
             for e in exchanges
         )
-    scores = pd.Series(plan.trace.get("scores", {}), name="score", dtype=float).rename_axis(
-        "object"
-    )
-    return scores.to_frame().assign(usefulness=[plan.usefulness.get(n, 0) for n in scores.index])[
-        :10
-    ]
+    chances = list(plan.trace.get("scores", {}).items())[:10]
+    rows = [(name, chance, plan.usefulness.get(name, 0)) for name, chance in chances]
+    return pd.DataFrame(rows, columns=["object", "score", "usefulness"]).set_index("object")
 
 
 def compare_prompting(model: WorldAfford, instruction: str) -> pd.DataFrame:
@@ -51,7 +48,7 @@ def score_plans(model: WorldAfford, manifest: StrPath, limit: int | None = None)
     path: Path = find_data(manifest)
     right: dict[str, set[str]] = {}
     for _, row in read_table(path / MANIFEST if path.is_dir() else path, ("instruction",)):
-        if names := split_names(row.get("objects", "")):
+        if (names := split_names(row.get("objects", ""))) and row.get("kind", "wish") == "wish":
             right.setdefault(row["instruction"], set()).update(map(_canonical, names))
     if not right:
         raise InputError(f"{path} names no objects to score against.")

@@ -34,7 +34,7 @@ def selection_scores(model: WorldAfford, dataset: Dataset, **grid: Sequence[floa
         scored: dict[frozenset, dict[str, float]] = {}  # many settings choose the same masks
         labels = {"sample": sample_key(sample), "photo": photo_id}
         for point, variant in zip(points, variants, strict=True):
-            chosen = variant.rules.select(rankings[variant.settings.alpha], plan)
+            chosen = variant.rules.select(rankings[variant.settings.alpha], plan, photo)
             key = frozenset(region.coarse_mask.tobytes() for region in chosen)
             if key not in scored:
                 scored[key] = _score(chosen, truth)

@@ -1,0 +1,124 @@
+"""The grounder's network. It is told only how well each cell matches a name, never which name."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from afford_lib.encoders.blocks import Block, Projection, look_alike
+from afford_lib.encoders.eyes import BLOCKS, Seen
+from afford_lib.encoders.upsampling import Upsampler, enlarge_cells, to_image
+
+SHARPNESS = 70  # turns SigLIP's cosines into logits
+_COSTS = 12
+_SCENE_WIDTH = 64
+_EMBEDDING = 16
+REGION_FACTS = 5
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that needs no name, and so is computed once a photo."""
+
+    vectors: Tensor  # (cells, text width)
+    unit_tokens: Tensor  # (cells, width)
+    affinity: Tensor  # (cells, cells)
+    rivals: Tensor  # (5, cells): how well other names match
+    context: Tensor  # (rows, columns, width)
+    instances: Tensor  # (cells, embedding): close together for the cells of one object
+    weights: Tensor  # the upsampler's
+
+
+def match_rivals(
+    seen: Seen, rivals: Tensor, affinity: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """How well other names match each cell, (5, cells), and each name's best log-odds."""
+    affinity = look_alike(seen.tokens, len(BLOCKS))[1] if affinity is None else affinity
+    raw = SHARPNESS * seen.vectors.flatten(0, 1) @ rivals.T
+    smooth = affinity @ raw
+    total = smooth.logsumexp(dim=1)
+    facts = [raw.logsumexp(dim=1), total, smooth.amax(dim=1), smooth.mean(dim=1), smooth.std(dim=1)]
+    return torch.stack(facts), (smooth - total[:, None]).amax(dim=0)
+
+
+class ObjectDecoder(nn.Module):
+    rivals: Tensor
+    typical_patch: Tensor
+    calibration: Tensor
+
+    def __init__(self, token_width: int, text_width: int, rivals: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("rivals", torch.zeros(rivals, text_width))
+        self.register_buffer("typical_patch", torch.zeros(text_width))
+        self.register_buffer("calibration", torch.zeros(REGION_FACTS))
+        self.project = Projection(token_width, _SCENE_WIDTH, dropped=0.15)
+        self.scene = nn.ModuleList(Block(_SCENE_WIDTH) for _ in range(2))
+        self.embed = nn.Linear(_SCENE_WIDTH, _EMBEDDING + 2)
+        self.to_context = nn.Linear(_SCENE_WIDTH, width)
+        self.upsampler = Upsampler(_SCENE_WIDTH)
+        self.from_costs = nn.Sequential(
+            nn.Linear(_COSTS, width), nn.ReLU(), nn.Linear(width, width)
+        )
+        self.blocks = nn.ModuleList(Block(width, shared=8) for _ in range(3))
+        self.read_out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
+
+    def read(self, seen: Seen, rivals: Tensor | None = None) -> Reading:
+        """`rivals` is an earlier reading's, which training need not compute again."""
+        vectors, (unit, affinity) = seen.vectors.flatten(0, 1), look_alike(seen.tokens, len(BLOCKS))
+        scene = self.project(seen.tokens)[None]
+        for block in self.scene:
+            scene = block(scene, affinity)
+        scene = functional.layer_norm(scene, scene.shape[3:])
+        axes = (torch.arange(length, device=scene.device) for length in scene.shape[1:3])
+        places = functional.pad(torch.cartesian_prod(*axes) / 6, (0, _EMBEDDING))
+        return Reading(
+            vectors,
+            unit,
+            affinity,
+            match_rivals(seen, self.rivals, affinity)[0] if rivals is None else rivals,
+            self.to_context(scene[0]) / 2,
+            places + self.embed(scene[0]).flatten(0, 1) / 2,
+            self.upsampler(scene[0], seen.pixels)[0],
+        )
+
+    def forward(self, reading: Reading, texts: Tensor) -> Tensor:
+        """Logits (names, rows, columns) that a cell shows each of `texts`, (names, text width)."""
+        costs = self._costs(reading, texts).unflatten(1, reading.context.shape[:2])
+        grid = self.from_costs(costs) + reading.context
+        for block in self.blocks:
+            grid = block(grid, reading.affinity)
+        return 2 * self.read_out(grid)[..., 0] + costs[..., 3] - 4  # it starts from the plain match
+
+    @staticmethod
+    def enlarge(reading: Reading, maps: Tensor) -> Tensor:
+        """(maps, rows, columns) to four times the size."""
+        return to_image(enlarge_cells(reading.weights, maps.permute(1, 2, 0)), maps.shape[1:])
+
+    @staticmethod
+    def same_object(instances: Tensor) -> Tensor:
+        """Logits (cells, cells) that two cells belong to one object."""
+        lengths = instances.square().sum(dim=1)
+        return (
+            4
+            - 3 * (lengths[:, None] + lengths - 2 * instances @ instances.T).clamp(min=1e-4).sqrt()
+        )
+
+    def _costs(self, reading: Reading, texts: Tensor) -> Tensor:
+        """(names, cells, costs)."""
+        raw_total, total, best, mean, spread = reading.rivals
+        raw = SHARPNESS * texts @ reading.vectors.T
+        smooth = raw @ reading.affinity.T
+        usual = SHARPNESS * texts @ self.typical_patch[:, None]
+        odds = smooth - total
+        example = functional.normalize(odds.softmax(dim=1) @ reading.unit_tokens, dim=1)
+        costs = [
+            *((raw - usual) / 3, (raw - raw_total) / 3 + 2, 4 * (raw - raw_total).sigmoid()),
+            *((smooth - usual) / 3, odds / 3 + 2, 4 * odds.sigmoid(), (smooth - best) / 2 + 1),
+            (smooth - smooth.amax(dim=1, keepdim=True)) / 2 + 1,
+            (smooth - smooth.mean(dim=1, keepdim=True)) / 2,
+            (smooth - mean) / spread / 2,
+            (odds.amax(dim=1, keepdim=True) / 2 + 2).expand_as(odds),
+            3 * example @ reading.unit_tokens.T - 1,
+        ]
+        return torch.stack(costs, dim=2)

@@ -1,0 +1,56 @@
+"""From a name's map to one region for each physical object, with the chance that it is real."""
+
+import numpy as np
+import torch
+from scipy import special
+from scipy.cluster import hierarchy
+from scipy.spatial import distance
+from torch import Tensor
+from torch.nn import functional
+
+from afford_lib.encoders.upsampling import SCALE
+from afford_lib.grounding.decoder import SHARPNESS, ObjectDecoder, Reading
+from afford_lib.storage.images import resize_map
+
+_FAINTEST = -4.0  # a logit below which nothing is proposed
+_MOST = 30  # objects of one name
+
+
+def split(reading: Reading, logits: Tensor, apart: float = 0.65) -> list[np.ndarray]:
+    """Bool masks of the objects in one name's enlarged `logits`.
+
+    Cells are grouped until the mean chance that they belong to different objects reaches `apart`.
+    """
+    if (peak := float(logits.max())) < _FAINTEST:
+        return []
+    by_cell = functional.max_pool2d(logits[None], SCALE)[0]
+    cells = (by_cell.flatten() > min(-1.5, peak - 1.5)).nonzero()[:, 0]
+    groups = torch.zeros_like(cells)
+    if len(cells) > 1:
+        different = (-ObjectDecoder.same_object(reading.instances[cells])).sigmoid().cpu().numpy()
+        tree = hierarchy.linkage(distance.squareform(different, checks=False), "average")
+        groups += torch.from_numpy(hierarchy.fcluster(tree, apart, "distance") - 1).to(groups)
+    members = by_cell.new_zeros(int(groups.max()) + 1, by_cell.numel())
+    members[groups, cells] = 1
+    shares = ObjectDecoder.enlarge(reading, members.unflatten(1, by_cell.shape)).cpu().numpy()
+    owners, values = np.where(shares.any(axis=0), shares.argmax(axis=0), -1), logits.cpu().numpy()
+    found = []
+    for own in (owners == group for group in range(len(members))):
+        if own.any():  # a doubtful object is outlined at half its own peak
+            best = values[own].max()
+            found.append((best, own & (values > special.logit(0.45 * special.expit(best)))))
+    return [mask for _, mask in sorted(found, key=lambda pair: -pair[0])[:_MOST]]
+
+
+def region_facts(reading: Reading, text: Tensor, logits: Tensor, mask: np.ndarray) -> np.ndarray:
+    """What a region's score is a logistic function of: 1, its size, the decoder's mean logit, and
+    SigLIP's own match with `text`, of the best cell and of all together."""
+    inside = torch.from_numpy(resize_map(mask, logits.shape)).to(logits.device)
+    shares = functional.avg_pool2d(inside[None], SCALE).flatten()
+    core = shares >= shares.max() / 3
+    odds = SHARPNESS * reading.vectors[core] @ text - reading.rivals[0][core]
+    pooled = functional.normalize(shares @ reading.vectors, dim=0) @ text
+    mean = (logits * inside).sum() / inside.sum().clamp(min=1e-6)
+    return np.array(
+        [1, np.log(mask.mean()) + 5, float(mean), float(odds.max()), 16 * float(pooled)]
+    )

@@ -1,0 +1,98 @@
+"""The default reasoner's network: small heads on a frozen sentence encoder's tokens."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+ROLES = ("other", "tool", "part", "act", "thing", "no", "near", "where", "colour", "size")
+# What is asked for: named objects (to use, to take, or any one of them), an unnamed one, several
+# together, nothing, or who knows what.
+INTENTS = ("use", "take", "either", "wish", "task", "forbid", "unclear")
+LABELS = 6  # answers kept for each remembered phrase
+
+
+@dataclass(frozen=True)
+class Understanding:
+    """Logits, but for the last two."""
+
+    roles: Tensor  # (batch, tokens, ROLES)
+    intent: Tensor  # (batch, INTENTS)
+    answers: Tensor  # (batch, the vocabulary's objects and then its tasks)
+    closeness: Tensor  # (batch, phrases): cosines
+    use: Tensor  # (batch, text width + 1): see `score_uses`
+
+
+class Reader(nn.Module):
+    """It ranks answers in two ways at once: by weights, and by the training phrases most alike."""
+
+    basis: Tensor
+    phrases: Tensor
+    labels: Tensor
+    shares: Tensor
+
+    def __init__(
+        self, text_width: int, width: int, answers: int, phrases: int, reduced: int
+    ) -> None:
+        super().__init__()
+        self.register_buffer("basis", torch.zeros(text_width, reduced))
+        self.register_buffer("phrases", torch.zeros(phrases, reduced))
+        self.register_buffer("labels", torch.zeros(phrases, LABELS, dtype=torch.int16))
+        self.register_buffer("shares", torch.zeros(phrases, LABELS))
+        self.project = nn.Sequential(nn.Dropout(0.15), nn.Linear(2 * text_width, width))
+        self.nearby = nn.Conv1d(width, width, 5, padding=2, groups=width)
+        layer = nn.TransformerEncoderLayer(
+            width, 4, 2 * width, 0.0, batch_first=True, norm_first=True
+        )
+        self.layers = nn.TransformerEncoder(
+            layer, 2, nn.LayerNorm(width), enable_nested_tensor=False
+        )
+        self.role, self.intent = nn.Linear(width, len(ROLES)), nn.Linear(width, len(INTENTS))
+        self.naming = nn.Linear(width, 1)  # a named object is the answer, or else a distraction
+        self.attend = nn.Linear(width, 3)
+        self.adapt = nn.Sequential(nn.Dropout(0.2), nn.Linear(reduced + width, reduced))
+        self.to_use = nn.Linear(width, text_width + 1)
+        self.answers = nn.Linear(reduced, answers)
+        self.scales = nn.Parameter(torch.tensor([2.5, 0.6, 0.8, 1.0]))
+        for zeroed in (
+            self.attend,
+            self.adapt[1],
+            self.to_use,
+            self.naming,
+        ):  # it starts as the frozen encoder
+            nn.init.zeros_(zeroed.weight), nn.init.zeros_(zeroed.bias)  # type: ignore[arg-type]
+
+    def forward(
+        self, states: Tensor, mentioned: Tensor, hidden: Tensor | None = None
+    ) -> Understanding:
+        """`states` is from `Sentences.tokens`. `mentioned` marks the answers that the text names,
+        and `hidden` the phrases that are not to be recalled."""
+        is_padding, last = ~states.any(dim=2), states.chunk(2, dim=2)[1]
+        halves = states.unflatten(2, (2, -1))
+        words = self.project(functional.layer_norm(halves, halves.shape[3:]).flatten(2))
+        words = words * ~is_padding[..., None]
+        words = self.layers(words + self.nearby(words.mT).mT, src_key_padding_mask=is_padding)
+        heed = self.attend(words).masked_fill(is_padding[..., None], -1e4).softmax(dim=1).mT
+        gist, meaning = heed @ words, functional.normalize(heed @ last, dim=2)
+        wish = meaning[:, 1] @ self.basis
+        wish = functional.normalize(
+            wish + 0.1 * self.adapt(torch.cat([10 * wish, gist[:, 1]], dim=1))
+        )
+        sharpness, by_recall, by_weights, by_meaning = self.scales
+        closeness = wish @ self.phrases.T
+        alike = sharpness.exp() * closeness
+        alike = (alike if hidden is None else alike.masked_fill(hidden, -1e4)).softmax(dim=1)
+        votes = (alike[..., None] * self.shares).flatten(1)
+        recalled = votes.new_zeros(len(votes), self.answers.out_features)
+        recalled = recalled.index_add(1, self.labels.flatten().long(), votes)
+        answers = by_recall * (recalled + 1e-6).log() + 10 * by_weights * self.answers(wish)
+        answers = answers + 2 * self.naming(gist[:, 0]) * mentioned
+        use = self.to_use(gist[:, 2]) + 10 * by_meaning * functional.pad(meaning[:, 2], (0, 1))
+        return Understanding(self.role(words), self.intent(gist[:, 0]), answers, closeness, use)
+
+
+def score_uses(use: Tensor, vectors: Tensor) -> Tensor:
+    """Logits for an object's uses, from their `vectors` (…, uses, text width), the usual first."""
+    is_usual = torch.arange(vectors.shape[-2], device=vectors.device) == 0
+    return (vectors @ use[..., :-1, None])[..., 0] + use[..., -1:] * is_usual

@@ -1,0 +1,260 @@
+"""The reasoner's training sentences, from the model-written corpus and crowd-written uses."""
+
+import re
+import string
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from afford_lib.reasoning import vocabulary
+from afford_lib.reasoning.vocabulary import Entry, Use
+
+_MARK = re.compile(r"\[([^\]]*)\]\((\w+)\)")
+_FILLS = {"use": 14, "take": 8, "either": 8, "both": 8, "wish": 14, "instead": 12, "forbid": 8}
+_WORDS = {
+    "colour": "red orange yellow green blue purple pink brown black white grey gray silver beige",
+    "size": "big bigger biggest large larger largest tall tallest long "
+    "small smaller smallest little tiny short",
+    "where": "left leftmost left-hand right rightmost right-hand middle central "
+    "top upper topmost bottom lower lowest",
+    "side": "left right",
+}
+_OPENINGS = ("", "", "I want to ", "I need to ", "please ")
+_OFFENSIVE = re.compile(
+    r"\b(kill|murder|stab|sex|porn|suicid|rape|tortur|fuck|shit|piss|weapon|drug|hurt|attack|"
+    r"strangl|beat (up|some)|hit (some|people|person)|masturb|dead|naked|whore|slave)"
+)
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Example:
+    marked: str  # as in "[open](act) the [jar](tool)"
+    intent: str
+    kind: str  # where it comes from
+    answers: tuple[str, ...] = ()  # objects or a task, best first
+    use: tuple[str, Use] | None = None  # an object, and which of its uses is meant
+    phrase: str = ""  # the remembered phrase that it was made from, and so must not recall
+    shape: str = ""  # its template, or else itself
+
+    @property
+    def text(self) -> str:
+        return _MARK.sub(r"\1", self.marked)
+
+    @property
+    def roles(self) -> list[str]:
+        """Of each character of `text`."""
+        pieces = _MARK.split(self.marked)  # plain, words, role, plain, …
+        roles = ["other"] * len(pieces[0])
+        for words, role, plain in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+            roles += [role] * len(words) + ["other"] * len(plain)
+        return roles
+
+
+@dataclass(frozen=True)
+class Corpus:
+    examples: list[Example]
+    phrases: dict[str, tuple[str, ...]]  # what the reader remembers, with the answers to each
+
+
+def is_held(text: str, share: float) -> bool:
+    return zlib.crc32(text.encode()) % 1000 < 1000 * share
+
+
+def read_corpus(folder: Path, uses: Path) -> Corpus:
+    def rows(name: str) -> list[list[str]]:
+        return vocabulary.rows((folder / name).read_text(encoding="utf-8"))
+
+    rng = np.random.default_rng(0)
+    wishes = [_wish(marked, tuple(names.split(", "))) for marked, names in rows("wishes.txt")]
+    named = [_named(*row) for row in rows("named.txt")]
+    tasks = [
+        Example(
+            wording, "task", "task", (task.name,), phrase=_MARK.sub(r"\1", wording), shape=wording
+        )
+        for task in vocabulary.tasks()
+        for wording in (*task.wordings, task.name)
+    ]
+    unclear = [
+        *(" | ".join(row) for row in rows("unclear.txt")),
+        *(_noise(rng) for _ in range(150)),
+    ]
+    written = [
+        *wishes,
+        *named,
+        *tasks,
+        *(Example(t, "unclear", "unclear", shape=t) for t in unclear),
+    ]
+    purposes = _collect((p, e.name) for e in vocabulary.entries() for p in e.purposes)
+    crowd = _collect(_crowd_uses(uses))
+    filler = _Filler(rng, wishes, purposes)
+    filled = [filler.fill(*row) for row in rows("shapes.txt") for _ in range(_FILLS[row[0]])]
+    # Each use of each object as a bare command, against the commands that need another tool.
+    filled += [filler.command(entry, use) for entry in vocabulary.entries() for use in entry.uses]
+    filled += [filler.command() for _ in range(len(wishes) // 6)]
+    filled = [example for example in filled if not filler.needs_a_tool(example)]
+    commands = [wish for wish in wishes if re.match(r"\[[^\]]*\]\(act\).*\(thing\)", wish.marked)]
+    filled += [filler.reworded(command) for command in commands]
+    asked = [
+        Example(f"I want to {use}", "wish", "uses", names, phrase=use, shape=use)
+        for use, names in crowd.items()
+    ]
+    hurried = [_hurried(e, rng) for e in written if rng.random() < 0.2 and e.intent != "unclear"]
+    filled = [_hurried(e, rng) if rng.random() < 0.25 else e for e in filled]
+    phrases = crowd | purposes | {e.phrase: e.answers for e in (*wishes, *tasks)}
+    return Corpus([*written, *filled, *asked, *hurried], phrases)
+
+
+def _wish(marked: str, answers: tuple[str, ...]) -> Example:
+    entry = vocabulary.find(answers[0])
+    verbs = [words.lower().split()[0] for words, role in _MARK.findall(marked) if role == "act"]
+    spoken = [use for use in (entry.uses if entry else ()) if use.action.split()[0] in verbs]
+    use = (entry.name, (*spoken, *entry.uses)[0]) if entry else None
+    return Example(marked, "wish", "wish", answers, use, _MARK.sub(r"\1", marked), marked)
+
+
+def _named(intent: str, marked: str, label: str) -> Example:
+    name, action, *part = (word.strip() for word in label.split(":"))
+    uses = entry.uses if (entry := vocabulary.find(name)) else ()
+    on_part = [u for u in uses if [(u.part or "").rstrip("s")] == [p.rstrip("s") for p in part]]
+    use = next((use for use in on_part if use.action == action), next(iter(on_part), None))
+    return Example(marked, intent, "named", (name,), (name, use) if use else None, shape=marked)
+
+
+def _crowd_uses(folder: Path) -> Iterator[tuple[str, str]]:
+    triples = pd.read_csv(folder / "conceptnet.csv").query("relation == 'UsedFor'")
+    pairs = [
+        *triples[["text", "thing"]].to_numpy(),
+        *pd.read_csv(folder / "atomic.csv").to_numpy()[:, ::-1],
+    ]
+    for use, thing in pairs:
+        if (entry := vocabulary.find(str(thing))) and not _OFFENSIVE.search(str(use)):
+            yield re.sub(r"[\[\]]", "", str(use)).strip(". "), entry.name
+
+
+def _collect(pairs: Iterator[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
+    found: dict[str, tuple[str, ...]] = {}
+    for phrase, name in pairs:
+        found[phrase] = tuple(dict.fromkeys((*found.get(phrase, ()), name)))
+    return found
+
+
+def _noise(rng: np.random.Generator) -> str:
+    keys = list(rng.choice([string.ascii_lowercase, "asdfghjkl", "qwertyuiop", "zxcvbnm123"]))
+    return " ".join(
+        "".join(rng.choice(keys, rng.integers(3, 9))) for _ in range(rng.integers(1, 4))
+    )
+
+
+def _hurried(example: Example, rng: np.random.Generator) -> Example:
+    """Without the closing mark, and half the time with one letter dropped, doubled or swapped."""
+    marked = example.marked.rstrip(".?!")
+    words = list(re.finditer(r"(?<![(\w])[a-z]{5,}", marked))
+    if words and rng.random() < 0.5:
+        word = words[rng.integers(len(words))]
+        at = int(rng.integers(word.start() + 1, word.end() - 1))
+        one, next_one = marked[at], marked[at + 1]
+        slip = [next_one, one + one + next_one, next_one + one][rng.integers(3)]
+        marked = marked[:at] + slip + marked[at + 2 :]
+    return replace(example, marked=marked)
+
+
+class _Filler:
+    """Fills a template's slots. Objects that answer many wishes are drawn more often."""
+
+    def __init__(
+        self, rng: np.random.Generator, wishes: list[Example], purposes: dict[str, tuple[str, ...]]
+    ) -> None:
+        self.rng, self.wishes, self.purposes = rng, wishes, purposes
+        counts = Counter(name for wish in wishes for name in wish.answers)
+        weights = np.array([1 + counts[entry.name] for entry in vocabulary.entries()]) ** 0.6
+        self.chances = weights / weights.sum()
+        marks = [{role: words.lower() for words, role in _MARK.findall(w.marked)} for w in wishes]
+        self.tool_verbs = Counter(own.get("act") for own in marks if "thing" in own)
+        self.tool_verbs.subtract(2 * [entry.uses[0].action for entry in vocabulary.entries()])
+
+    def fill(self, kind: str, template: str) -> Example:
+        tool, second, other, near, refused = (self._entry() for _ in range(5))
+        use, purpose = self._pick(tool.uses), self._pick(tool.purposes)
+        answers: tuple[str, ...] = (tool.name,)
+        if "{act}" not in template and "{part}" not in template:
+            use = tool.uses[0]
+        if kind == "wish":
+            answers = self.purposes[purpose]
+            refused = (
+                vocabulary.find(self._pick(self._stand_ins(tool) or [refused.name])) or refused
+            )
+        elif kind == "instead":
+            refused, answers = tool, self._stand_ins(tool)
+        slots = {
+            "tool": f"[{self._name(tool)}](tool)",
+            "tool2": f"[{self._name(second)}](tool)",
+            "part": f"[{use.part or 'handle'}](part)",
+            "act": f"[{use.action}](act)",
+            "purpose": re.sub(r"^(\w+)", r"[\1](act)", purpose),
+            "no": f"[{self._name(refused)}](no)",
+            "near": f"[{self._name(near)}](near)",
+            "other": self._name(other),
+        }
+        for slot, words in _WORDS.items():
+            slots[slot] = f"[{self._pick(words.split())}]({'where' if slot == 'side' else slot})"
+        return Example(
+            template.format(**slots),
+            {"both": "use", "instead": "wish"}.get(kind, kind),
+            "template",
+            answers if kind in ("use", "take", "wish", "instead") else (),
+            (tool.name, use) if kind == "use" else None,
+            purpose if kind == "wish" else "",
+            template,
+        )
+
+    def needs_a_tool(self, example: Example) -> bool:
+        """Whether it says "cut the cake", which lists a use of the cake but asks for a knife."""
+        action = example.use[1].action if example.use and "(part)" not in example.marked else ""
+        return f"[{action}](act)" in example.marked and self.tool_verbs[action] > 2
+
+    def reworded(self, command: Example) -> Example:
+        """In the dress of the other commands, so that only its meaning tells it from them."""
+        marked = self._pick(_OPENINGS) + command.marked.rstrip(".?!")
+        if self.rng.random() < 0.3:
+            marked = re.sub(
+                r"\b(the|this|my) \[([aeiou])?",
+                lambda m: f"a{'n' * bool(m[2])} [{m[2] or ''}",
+                marked,
+            )
+        return replace(command, marked=marked)
+
+    def command(self, entry: Entry | None = None, use: Use | None = None) -> Example:
+        entry = entry or self._entry()
+        use = use or self._pick(entry.uses[:2])
+        opening, article = (
+            self._pick(_OPENINGS),
+            self._pick(("the", "the", "the", "my", "this", "a")),
+        )
+        marked = f"{opening}[{use.action}](act) {article} [{self._name(entry)}](tool)"
+        marked += self._pick(("", "."))
+        return Example(marked, "use", "template", (entry.name,), (entry.name, use), shape=marked)
+
+    def _stand_ins(self, entry: Entry) -> tuple[str, ...]:
+        """The objects that most often answer the same wishes."""
+        beside = Counter(
+            n for wish in self.wishes if entry.name in wish.answers for n in wish.answers
+        )
+        return tuple(
+            name for name, _ in beside.most_common(5) if name not in vocabulary.kinds(entry.name)
+        )
+
+    def _entry(self) -> Entry:
+        return vocabulary.entries()[self.rng.choice(len(self.chances), p=self.chances)]
+
+    def _name(self, entry: Entry) -> str:
+        return entry.name if self.rng.random() < 0.7 else self._pick(entry.names)
+
+    def _pick(self, items: Sequence[Item]) -> Item:
+        return items[int(self.rng.integers(len(items)))]

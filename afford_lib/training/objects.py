@@ -1,0 +1,236 @@
+"""Training the grounder's decoder on outlined objects."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import optimize, special
+from torch import Tensor
+from torch.nn import functional
+
+from afford_lib.datasets.outlines import Names, Source
+from afford_lib.datasets.samples import photo_hashes
+from afford_lib.encoders.eyes import BLOCKS, Eyes, Seen
+from afford_lib.encoders.upsampling import SCALE
+from afford_lib.grounding import instances
+from afford_lib.grounding.decoder import ObjectDecoder, Reading, match_rivals
+from afford_lib.reasoning import vocabulary
+from afford_lib.storage.checkpoints import CheckpointInfo
+from afford_lib.storage.privacy import redact
+from afford_lib.training.fitting import EPOCH_MEANS, Job
+from afford_lib.training.recipes import GrounderRecipe
+from afford_lib.training.schedule import Annealed, Steps
+from afford_lib.training.views import View, Views, eyes_for, mirrored
+
+_BACKGROUNDS = Path(__file__).with_name("backgrounds.txt").read_text(encoding="utf-8")
+_SHARES = {"rooms": 0.72, "doors": 0.08, "parts": 0.12, "mosaics": 0.08}  # of the steps
+_PRESENT, _LOOK_ALIKE, _UNRELATED = 7, 2, 1  # names asked of one view
+_NEAR_NAMES = 4  # a name's closest ones may mean the same thing, so they are no negatives
+
+
+def is_held_out(names: Names, share: float) -> bool:
+    """Whether a class is kept from training, so that it can show how new names fare."""
+    return bool(names) and zlib.crc32(names[0].encode()) % 1000 < 1000 * share
+
+
+def build(sources: Sequence[Source], recipe: GrounderRecipe) -> Job:
+    eyes = eyes_for(recipe)
+    questions = Questions(Views(sources, eyes), eyes, recipe)
+    info = CheckpointInfo(
+        kind="objects",
+        architecture={
+            "token_width": len(BLOCKS) * eyes.dino.config["hidden_size"],
+            "text_width": questions.vectors.shape[1],
+            "rivals": len(questions.rivals),
+            "width": recipe.width,
+        },
+        beta=recipe.beta,
+        backbone=redact(recipe.backbone),
+        fingerprints=eyes.fingerprints(),
+        objects=tuple(sorted(names[0] for names in questions.counts)),
+        photo_hashes=photo_hashes(source.photo for source in sources),
+        training=redact(recipe.model_dump()),
+    )
+    torch.manual_seed(recipe.seed)
+    decoder = ObjectDecoder(**info.architecture)
+    questions.prepare(decoder)
+    steps = -(-len(sources) // recipe.batch_size)
+    module = DecoderModule(decoder, questions, recipe, steps)
+    return Job(module, Steps(questions.batch, recipe, steps), info, torch.float16)
+
+
+@dataclass
+class Question:
+    """Some names, asked of one view."""
+
+    seen: Seen
+    rivals: Tensor
+    texts: Tensor
+    answers: Tensor  # (names, 1 + objects): 1, 0, or -1 where it is not known
+    objects: Tensor  # (h, w): an index into `answers`
+    classes: Tensor | None  # of each object, if they are outlined one by one
+
+
+class Questions:
+    def __init__(self, views: Views, eyes: Eyes, recipe: GrounderRecipe) -> None:
+        self.views, self.recipe = views, recipe
+        counts = Counter(names for view in views.all for names in set(view.names) if names)
+        held = {names for names in counts if is_held_out(names, recipe.held_out)}
+        self.counts = {names: count for names, count in counts.items() if names not in held}
+        others = [*(entry.name for entry in vocabulary.entries()), *_BACKGROUNDS.splitlines()]
+        self.rivals = list(dict.fromkeys([*others, *(n[0] for n in counts if counts[n] > 2)]))
+        self.names = list(
+            dict.fromkeys([*self.rivals, *(n for names in counts for n in names[:2])])
+        )
+        self.vectors = torch.from_numpy(eyes.siglip.names(self.names))
+        self.index = {name: number for number, name in enumerate(self.names)}
+        self.forbidden = {name for names in held for name in names}
+        self.kinship = {names: self._kinship(names) for names in counts}
+        self.pools = {kind: [v for v in views.all if v.kind == kind] for kind in _SHARES}
+        self._matches: dict[str, tuple[Tensor, np.ndarray]] = {}
+
+    def prepare(self, decoder: ObjectDecoder) -> None:
+        some = self.views.all[:: -(-len(self.views.all) // 200)]
+        patches = [self.views.seen(view).vectors.mean(dim=(0, 1)) for view in some]
+        decoder.typical_patch = torch.stack(patches).mean(dim=0)
+        decoder.rivals = self.vectors[: len(self.rivals)].clone()
+        self._rivals = decoder.rivals
+
+    def batch(self, rng: np.random.Generator) -> list[Question]:
+        kinds = [kind for kind in _SHARES if self.pools[kind]]
+        shares = np.array([_SHARES[kind] for kind in kinds])
+        count = self.recipe.batch_size // self.recipe.devices
+        pools = (self.pools[kind] for kind in rng.choice(kinds, count, p=shares / shares.sum()))
+        return [self.ask(pool[rng.integers(len(pool))], rng) for pool in pools]
+
+    def ask(self, view: View, rng: np.random.Generator, absent: int = 1) -> Question:
+        seen, objects = self.views.seen(view), torch.from_numpy(view.objects).long()
+        if view.key not in self._matches:
+            facts, best = match_rivals(seen, self._rivals)
+            self._matches[view.key] = facts, best.topk(min(40, len(best))).indices.numpy()
+        rivals, look_alikes = self._matches[view.key]
+        shown = dict.fromkeys(view.names[i - 1] for i in np.unique(view.objects) if i)
+        present = [names for names in shown if names in self.counts]
+        rarity = np.array([self.counts[names] ** -0.5 for names in present])
+        count = min(_PRESENT, len(present))
+        drawn: Any = rng.choice(len(present), count, False, rarity / rarity.sum()) if count else []
+        asked = [self.index[present[i][:2][-(rng.random() < 0.25)]] for i in drawn]
+        negatives = [
+            *rng.choice(look_alikes, absent * _LOOK_ALIKE),
+            *rng.choice(len(self.rivals), absent * _UNRELATED),
+        ]
+        asked += [n for n in negatives if self.names[n] not in self.forbidden] or negatives[-1:]
+        unknown, nothing = np.full(len(self.names), -1, np.int8), np.zeros(len(self.names), np.int8)
+        answers = [unknown, *(self.kinship.get(names, nothing) for names in view.names)]
+        if rng.random() < 0.5:
+            seen, objects = mirrored(seen, objects)
+            rivals = rivals.unflatten(1, seen.tokens.shape[:2]).flip(2).flatten(1)
+        classes = torch.tensor([-1, *map(view.names.index, view.names)])
+        return Question(
+            seen,
+            rivals,
+            self.vectors[asked],
+            torch.tensor(np.stack([row[asked] for row in answers], axis=1)).float(),
+            objects,
+            classes if view.is_complete else None,
+        )
+
+    def _kinship(self, names: Names) -> np.ndarray:
+        """For each name that can be asked: 1 if this class is one, -1 if it may be, or else 0."""
+        kinship = np.zeros(len(self.names), np.int8)
+        closeness = self.vectors[[self.index[name] for name in names[:2]]] @ self.vectors.T
+        kinship[closeness.topk(min(1 + _NEAR_NAMES, len(self.names))).indices.flatten()] = -1
+        endings = tuple(f" {name}" for name in names)
+        for number, other in enumerate(self.names):
+            if other in names or endings[0].endswith(f" {other}"):  # a coffee table is a table
+                kinship[number] = 1
+            elif other.endswith(endings) or names[0].endswith(other):
+                kinship[number] = -1
+        return kinship
+
+
+class DecoderModule(Annealed):
+    def __init__(
+        self, head: ObjectDecoder, questions: Questions, recipe: GrounderRecipe, steps: int
+    ) -> None:
+        super().__init__(recipe, steps, weight_decay=0.05)
+        self.head, self.questions = head, questions
+
+    def training_step(self, batch: list[Question]) -> Tensor:
+        masks, objects = [], []
+        for question in batch:
+            reading, logits = self._answer(question)
+            masks.append(mask_loss(logits, question.answers[:, question.objects]))
+            objects.append(instance_loss(reading, question))
+        losses = {"masks": torch.stack(masks).mean(), "instances": torch.stack(objects).mean()}
+        loss = losses["masks"] + 0.5 * losses["instances"]
+        self.log_dict({"loss": loss, **losses}, **EPOCH_MEANS)
+        return loss
+
+    @torch.no_grad()
+    def on_fit_end(self) -> None:
+        """Fit the regions' scores to how often such a region lies mostly on the named object."""
+        self.head.eval().cpu()
+        rng, facts, outcomes = np.random.default_rng(0), [], []
+        pool = self.questions.pools["rooms"] or self.questions.views.all
+        for view in pool[:: -(-len(pool) // 150) | 1]:  # odd, for whole photos and crops in turn
+            question = self.questions.ask(view, rng, absent=3)  # as most of a plan's objects are
+            reading, logits = self._answer(question)
+            truths = question.answers[:, question.objects].numpy()
+            for text, own, truth in zip(question.texts, logits, truths, strict=True):
+                for mask in instances.split(reading, own):
+                    if (truth[mask] >= 0).mean() > 0.5:
+                        facts.append(instances.region_facts(reading, text, own, mask))
+                        outcomes.append(truth[mask & (truth >= 0)].mean() > 0.5)
+        # Fitted apart and then mixed, since the decoder is surer of its training photos than it
+        # will be of others, and would take all the weight.
+        for columns, share in (([0, 1, 2], 0.25), ([0, 1, 3, 4], 0.75)) if facts else ():
+            weights = _logistic(np.array(facts)[:, columns], np.array(outcomes))
+            self.head.calibration[columns] += share * torch.tensor(weights).float()
+
+    def _answer(self, question: Question) -> tuple[Reading, Tensor]:
+        reading = self.head.read(question.seen, question.rivals)
+        return reading, self.head.enlarge(reading, self.head(reading, question.texts))
+
+
+def mask_loss(logits: Tensor, truth: Tensor) -> Tensor:
+    """Both are (names, h, w); `truth` is -1 where it is not known."""
+    is_wanted, is_known = (truth.flatten(1) > 0).float(), (truth.flatten(1) >= 0).float()
+    logits, is_present = logits.flatten(1), is_wanted.amax(dim=1)
+    pixels = functional.binary_cross_entropy_with_logits(
+        logits, is_wanted, is_known, reduction="none"
+    )
+    chances = logits.sigmoid() * is_known
+    dice = 1 - 2 * (chances * is_wanted).sum(1) / ((chances + is_wanted).sum(1) + 1)
+    # The object must outweigh the rest, however few pixels it has; an absent one, a few hundred.
+    right, wrong = (
+        (logits - 30 * (1 - where)).logsumexp(dim=1) for where in (is_wanted, is_known - is_wanted)
+    )
+    peak = functional.softplus(wrong - torch.where(is_present > 0, right, 5.5))
+    return (6 * pixels.mean(dim=1) + dice * is_present + 0.2 * peak).mean()
+
+
+def instance_loss(reading: Reading, question: Question) -> Tensor:
+    """Whether two cells belong to one object, with pairs of one class counting most."""
+    objects = question.objects[SCALE // 2 :: SCALE, SCALE // 2 :: SCALE].flatten()
+    if question.classes is None or not objects.any():
+        return 0 * reading.instances.sum()
+    cells = torch.multinomial((objects > 0) * objects.bincount()[objects] ** -0.6, 256, True)
+    objects, classes = objects[cells], question.classes[objects[cells]]
+    is_same, is_akin = objects[:, None] == objects, classes[:, None] == classes
+    logits = ObjectDecoder.same_object(reading.instances[cells])
+    losses = functional.binary_cross_entropy_with_logits(logits, is_same.float(), reduction="none")
+    weights = 0.02 + is_akin * (cells[:, None] != cells)
+    return (losses * weights).sum() / weights.sum()
+
+
+def _logistic(facts: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    def loss(weights: np.ndarray) -> float:
+        return -special.log_expit((2 * outcomes - 1) * (facts @ weights)).sum() + weights @ weights
+
+    return optimize.minimize(loss, np.zeros(facts.shape[1])).x

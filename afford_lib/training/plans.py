@@ -1,0 +1,220 @@
+"""Training the default reasoner's reader."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+
+from afford_lib.encoders.hardware import Hardware, to_half
+from afford_lib.encoders.sentences import Sentences
+from afford_lib.reasoning import vocabulary
+from afford_lib.reasoning.reader import INTENTS, LABELS, ROLES, Reader, score_uses
+from afford_lib.reasoning.trained import TrainedReader, TrainedReasoner, answer_names, mentioned
+from afford_lib.storage.cache import Arrays
+from afford_lib.storage.checkpoints import Checkpoint, CheckpointInfo
+from afford_lib.storage.files import digest
+from afford_lib.storage.privacy import redact
+from afford_lib.training.corpus import Corpus, Example, is_held
+from afford_lib.training.feature_store import FeatureStore
+from afford_lib.training.fitting import EPOCH_MEANS, Job
+from afford_lib.training.recipes import ReasonerRecipe
+from afford_lib.training.schedule import Annealed, Steps
+
+_CHUNK = 128  # sentences encoded at once
+_TRUST = {"wish": 1.0, "task": 1.0, "named": 0.3, "template": 0.3, "uses": 0.2}  # in their answers
+
+
+def is_validated_on(example: Example, share: float) -> bool:
+    """Sentence shapes are held out whole, and so are the objects that sentences name."""
+    is_named = example.intent in ("use", "take") and bool(example.answers)
+    return is_held(example.shape, share) or (is_named and is_held(example.answers[0], share))
+
+
+def build(corpus: Corpus, recipe: ReasonerRecipe) -> Job:
+    sentences = Sentences(recipe.sentence_model, Hardware.choose(recipe.device, recipe.precision))
+    states = _states([*(example.text for example in corpus.examples), *corpus.phrases], sentences)
+    examples = [e for e in corpus.examples if not is_validated_on(e, recipe.validation_share)]
+    held = {
+        e.phrase
+        for e in corpus.examples
+        if is_held(e.shape, recipe.validation_share) and e.kind != "template"
+    }
+    phrases = {text: names for text, names in corpus.phrases.items() if text not in held}
+    vectors = torch.stack([states[text].float().chunk(2, dim=1)[1].sum(dim=0) for text in phrases])
+    info = CheckpointInfo(
+        kind="plans",
+        architecture={
+            "text_width": vectors.shape[1],
+            "width": recipe.width,
+            "answers": len(answer_names()),
+            "phrases": len(phrases),
+            "reduced": min(recipe.reduced, vectors.shape[1]),
+        },
+        fingerprints={"sentence_model": sentences.weights.fingerprint},
+        objects=answer_names(),
+        training=redact(recipe.model_dump()),
+    )
+    torch.manual_seed(recipe.seed)
+    reader, lessons = (
+        Reader(**info.architecture),
+        Lessons(examples, list(phrases), states, sentences, recipe),
+    )
+    _remember(reader, functional.normalize(vectors), [lessons.target(n) for n in phrases.values()])
+    steps = len(examples) // recipe.batch_size
+    return Job(
+        ReaderModule(reader, recipe, steps),
+        Steps(lessons.batch, recipe, steps),
+        info,
+        torch.float16,
+    )
+
+
+def _states(texts: list[str], sentences: Sentences) -> dict[str, Tensor]:
+    def encode(chunk: np.ndarray) -> Arrays:
+        return {"states": to_half(sentences.tokens(chunk.tolist()).states)}
+
+    store, states = FeatureStore(sentences.identity, encode), dict[str, Tensor]()
+    ordered = sorted(set(texts), key=lambda text: (len(sentences.tokenizer.encode(text)), text))
+    for start in tqdm(range(0, len(ordered), _CHUNK), "sentences", delay=3, mininterval=5):
+        chunk = ordered[start : start + _CHUNK]
+        rows = torch.from_numpy(store[store.add(np.array(chunk))]["states"])
+        states |= {text: row[row.any(dim=1)] for text, row in zip(chunk, rows, strict=True)}
+    return states
+
+
+@torch.no_grad()
+def _remember(reader: Reader, vectors: Tensor, targets: list[Tensor]) -> None:
+    """Keep the phrases in their main directions, and start each answer at its phrases' mean."""
+    strengths, directions = torch.linalg.eigh(vectors.T @ vectors)
+    count = reader.basis.shape[1]
+    # Damping the strongest takes out what all wishes share.
+    reader.basis = (
+        directions[:, -count:] * (strengths[-count:] / strengths[-count:].mean()) ** -0.25
+    )
+    reader.phrases = functional.normalize(vectors @ reader.basis)
+    shares, labels = torch.stack(targets).topk(LABELS)
+    reader.shares, reader.labels = shares, labels.short()
+    reader.answers.weight.copy_(functional.normalize(torch.stack(targets).T @ reader.phrases))
+    reader.answers.bias.zero_()
+
+
+@dataclass
+class Batch:
+    states: Tensor
+    mentioned: Tensor
+    hidden: Tensor
+    roles: Tensor  # -100 where there is none to learn, here and in `use`
+    intent: Tensor
+    answers: Tensor  # each row sums to the trust in it
+    uses: Tensor  # (batch, uses, text width)
+    use: Tensor
+
+
+class Lessons:
+    def __init__(
+        self,
+        examples: list[Example],
+        phrases: list[str],
+        states: dict[str, Tensor],
+        sentences: Sentences,
+        recipe: ReasonerRecipe,
+    ) -> None:
+        self.states, self.size = states, recipe.batch_size // recipe.devices
+        self.examples = sorted(examples, key=lambda example: len(states[example.text]))
+        self.phrases = {text: index for index, text in enumerate(phrases)}
+        self.answers = {name: index for index, name in enumerate(answer_names())}
+        self.roles = [self._roles(example, sentences) for example in self.examples]
+        self.mentioned = [mentioned(example.text) for example in self.examples]
+        sentences([str(use) for entry in vocabulary.entries() for use in entry.uses])  # in batches
+        self.uses = {
+            entry.name: (entry.uses, torch.from_numpy(sentences([str(use) for use in entry.uses])))
+            for entry in vocabulary.entries()
+        }
+
+    def target(self, answers: tuple[str, ...]) -> Tensor:
+        target = torch.zeros(len(self.answers))
+        for rank, name in enumerate(answers):
+            target[self.answers[name]] = 1 / (1 + 0.7 * rank)
+        return target / target.sum().clamp(min=1)
+
+    def batch(self, rng: np.random.Generator) -> Batch:
+        count = len(self.examples)  # those of a batch are about as long, which saves padding
+        drawn = (rng.integers(count) + rng.integers(max(count // 4, 1), size=self.size)) % count
+        examples = [self.examples[index] for index in drawn]
+        hidden = torch.zeros(self.size, len(self.phrases), dtype=torch.bool)
+        for row, example in enumerate(examples):
+            if example.phrase in self.phrases:
+                hidden[row, self.phrases[example.phrase]] = True
+        uses = [self.uses[example.use[0] if example.use else "cup"] for example in examples]
+        use = [
+            own.index(e.use[1]) if e.use else -100
+            for e, (own, _) in zip(examples, uses, strict=True)
+        ]
+        # A crowd's use may be one step or many, so it says nothing of the intent.
+        intents = [-100 if e.kind == "uses" else INTENTS.index(e.intent) for e in examples]
+        return Batch(
+            pad_sequence([self.states[example.text] for example in examples], True).float(),
+            torch.stack([self.mentioned[index] for index in drawn]),
+            hidden,
+            pad_sequence([self.roles[index] for index in drawn], True, -100),
+            torch.tensor(intents),
+            torch.stack([self.target(e.answers) * _TRUST.get(e.kind, 0) for e in examples]),
+            pad_sequence([vectors for _, vectors in uses], True),
+            torch.tensor(use),
+        )
+
+    def _roles(self, example: Example, sentences: Sentences) -> Tensor:
+        roles, spans = example.roles, sentences.tokenizer.encode(example.text).offsets
+        # Purposes and crowd's uses have nouns that nobody marked.
+        is_partial = example.kind == "uses" or (example.kind == "template" and bool(example.phrase))
+        first = example.text.find(example.phrase) if is_partial else -1
+        unknown = range(first, first + len(example.phrase)) if first >= 0 else ()
+        return torch.tensor(
+            [ROLES.index(roles[a]) if b > a and a not in unknown else -100 for a, b in spans]
+        )
+
+
+class ReaderModule(Annealed):
+    def __init__(self, head: Reader, recipe: ReasonerRecipe, steps: int) -> None:
+        super().__init__(recipe, steps, weight_decay=0.05)
+        self.head = head
+
+    def training_step(self, batch: Batch) -> Tensor:
+        found, objects = (
+            self.head(batch.states, batch.mentioned, batch.hidden),
+            len(vocabulary.entries()),
+        )
+        uses = score_uses(found.use, batch.uses).masked_fill(~batch.uses.any(dim=2), -1e4)
+        ranked = torch.cat(
+            [part.log_softmax(dim=1) for part in found.answers.tensor_split([objects], 1)], 1
+        )
+        losses = {
+            "roles": 3 * functional.cross_entropy(found.roles.mT, batch.roles),
+            "intent": functional.cross_entropy(found.intent, batch.intent, label_smoothing=0.02),
+            "answers": -(ranked * batch.answers).sum(dim=1).mean(),
+            "use": 0.5 * functional.cross_entropy(uses, batch.use, reduction="none").mean(),
+        }
+        loss = torch.stack(list(losses.values())).sum()
+        self.log_dict({"loss": loss, **losses}, **EPOCH_MEANS)
+        return loss
+
+
+def validate(weights: Path, recipe: ReasonerRecipe, held: list[Example]) -> pd.DataFrame:
+    """Of held-out sentences: where the right object ranks, or whether the right task does."""
+    reader = TrainedReader(Checkpoint(weights), Sentences(recipe.sentence_model))
+    reasoner, rows = TrainedReasoner(reader, k=3, least_useful=0), []
+    for example in (example for example in held if example.answers):
+        plan = reasoner(example.text)
+        ranked = [reader(example.text).task.name] if example.kind == "task" else plan.objects
+        if example.kind == "uses":  # which may be read as a task too
+            ranked = list(reader(example.text).objects)
+        hits = [name in example.answers for name in ranked[:3]]
+        labels = {"photo": digest(example.shape)[:16], "kind": f"{example.kind}: {example.intent}"}
+        rows.append(labels | {"first": any(hits[:1]), "in_three": any(hits)})
+    return pd.DataFrame(rows)
