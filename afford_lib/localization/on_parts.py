@@ -28,7 +28,7 @@ class OnParts(OnHead):
 
     too_small: float = 6  # cells of the photo's grid, below which an object gets a close-up
     close_ups: int = 2  # at most, for one step
-    worth_a_look: float = 0.3  # a score; so a lower threshold never runs a backbone
+    worth_a_look: float = 0.25  # a score; so a lower threshold never runs a backbone
     reach: float = 0.12  # of the photo: heat falls by 1/e this far outside the chosen regions
     smoothing: float = 0.006  # of the photo
 
