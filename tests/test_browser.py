@@ -108,7 +108,10 @@ def keep_picture(panel, name):
     """`make screenshots` refreshes the pictures in the docs."""
     if folder := os.environ.get("AFFORD_SCREENSHOTS"):
         panel.page.wait_for_timeout(1500)
-        panel.screenshot(path=f"{folder}/{name}.jpg", quality=85)
+        local_path = panel.get_by_label("As code")
+        panel.screenshot(
+            path=f"{folder}/{name}.jpg", quality=85, mask=[local_path], mask_color="white"
+        )
 
 
 def test_explorer(lab, page, tmp_path):

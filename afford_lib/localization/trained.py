@@ -71,8 +71,8 @@ class TrainedHead:
     def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def _squashed(self, photo: Photo, kind: str) -> torch.Tensor:
-        pixels = resize_photo(photo.pixels, (self.info.side, self.info.side))
+    def _squashed(self, photo: Photo, kind: str, side: int) -> torch.Tensor:
+        pixels = resize_photo(photo.pixels, (side, side))
         features = self.dino.cached(pixels, self.info.beta, kind)
         return torch.tensor(features, dtype=torch.float32, device=self.eyes.device)[None]
 
@@ -95,7 +95,8 @@ class TrainedLocate(TrainedHead):
     def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
         actions = self.info.actions if step.action == ANY_ACTION else [step.action]
         channels = [self.channel(action) for action in actions]
-        raw = self.network(self._squashed(photo, "keys"))[0, channels].cpu().numpy()
+        keys = self._squashed(photo, "keys", self.info.side)
+        raw = self.network(keys)[0, channels].cpu().numpy()
         return np.mean([min_max(one) for one in raw], axis=0)
 
 
@@ -106,7 +107,9 @@ class TrainedText(TrainedHead):
 
     def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
         texts = encode_steps([step], self.sentences).to(self.eyes.device)
-        chances = self.network(self._squashed(photo, "tokens"), texts).exp().mean(dim=0)[0]
+        is_small = max(photo.pixels.shape) <= 0.6 * self.info.side  # these get half, as in format 1
+        tokens = self._squashed(photo, "tokens", self.info.side // (2 if is_small else 1))
+        chances = self.network(tokens, texts).exp().mean(dim=0)[0]
         return (chances / chances.max()).cpu().numpy()
 
 
