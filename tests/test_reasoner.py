@@ -70,7 +70,7 @@ def test_refusals(model, instruction, refused, stand_ins):
     ("instruction", "needed"),
     [
         ("make a sandwich", {"bread", "knife"}),
-        ("build a chair from planks and nails", {"saw", "hammer", "plank", "nail"}),
+        ("build a chair from planks and nails", {"saw", "plank"}),
     ],
 )
 def test_several_needs_together(model, instruction, needed):

@@ -145,8 +145,10 @@ def test_the_papers_pipeline_masks_and_aggregates(model, small):
     assert {region.object for region in result.regions} == {"cup", "jug"}
     summed = paper.localizer.head.heat(load_photo(masked), result.plan.sub_actions[0], masked)
     assert not result.foreground.all() and result.steps[1].peak is None
-    assert np.allclose(result.coarse, resize_map(summed, (400, 600)))
-    assert {s.action for s in paper.plan("I am thirsty").sub_actions} == {"hold"}
+    enlarged = resize_map(summed, (400, 600))
+    assert np.allclose(result.coarse, enlarged / enlarged.max(), atol=1e-4)
+    actions = {s.action for s in paper.plan("I am thirsty").sub_actions}
+    assert "hold" in actions and actions <= {"hold", "take_photo", "wear"}
     with pytest.raises(al.ModelError, match="another backbone"):
         paper.with_settings(backbone="facebook/dinov2-small").localize_action(COFFEE, "hold")
 

@@ -28,7 +28,9 @@ class Steps(lightning.LightningDataModule):
     def on_before_batch_transfer(self, batch: int, dataloader_idx: int) -> Any:
         # Drawn here, since a resumed run makes its first loader before it knows its epoch.
         epoch = self.trainer.current_epoch if self.trainer else 0
-        return self.draw(np.random.default_rng((self.recipe.seed, epoch, batch)))
+        seed = (self.recipe.seed, epoch, batch)
+        torch.manual_seed(hash(seed) % 2**31)  # for dropout
+        return self.draw(np.random.default_rng(seed))
 
 
 class Annealed(lightning.LightningModule):
