@@ -162,7 +162,7 @@ def test_only_the_code_that_trains_makes_a_run_stale(small, tmp_path):
         ("training/weak.py", "One epoch's samples.", "An epoch.\n\n   "),
         ("training/weak.py", "EXOCENTRIC = 3\n", "# A comment.\nEXOCENTRIC = 3\n"),
         ("ui/plots.py", "_SIDE = 512", "_SIDE = 300"),
-        ("overlay.py", "quality=88", "quality=80"),
+        ("overlay.py", "act here", "act on this"),
     ]
     assert train_after(*harmless)[:2] == (first, False)
     run, trained, said = train_after(("training/weak.py", "momentum=0.9", "momentum=0.8"))
