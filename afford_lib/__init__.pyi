@@ -1,4 +1,5 @@
 from . import metrics as metrics
+from .coco import export_coco as export_coco
 from .datasets.download import download_agd20k as download_agd20k
 from .datasets.download import download_instructpart as download_instructpart
 from .datasets.layouts import load_dataset as load_dataset

@@ -6,10 +6,13 @@ import contextlib
 import json
 import re
 import sys
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import pydantic
+from tqdm import tqdm
 
 import afford_lib as al
 from afford_lib.errors import AffordError, InputError
@@ -86,11 +89,40 @@ def _model(options: argparse.Namespace) -> Any:
     return al.WorldAfford(al.Settings(**parse_values(options.values)))
 
 
-def _predict(options: argparse.Namespace) -> None:
+def _predict(options: argparse.Namespace) -> bool:
+    if Path(options.photo).expanduser().is_dir():
+        return _predict_folder(options, Path(options.photo).expanduser())
     result = _model(options).predict(options.photo, options.instruction)
     print(result)
     if options.out:
-        print(f"Saved in {redact(result.save(options.out))}")
+        print(f"Saved in {redact(result.save(options.out, overwrite=options.overwrite))}")
+    return False
+
+
+def _predict_folder(options: argparse.Namespace, folder: Path) -> bool:
+    """Whether any photo was unreadable. Each result's folder is named as its photo, suffix too."""
+    statuses = Counter[str]()
+
+    def handle(result: Any) -> Any:
+        name = result.source.relative_to(folder)
+        statuses[result.status] += 1
+        tqdm.write(redact(f"{name}: {result}"))
+        if options.out and not result.error:
+            result.save(Path(options.out, name), overwrite=options.overwrite)
+        return result
+
+    if options.out and Path(options.out).expanduser().resolve() == folder.resolve():
+        raise InputError("--out must be another folder than that of the photos.")
+    results = map(handle, _model(options).predict_many(folder, options.instruction))
+    if options.out:
+        al.export_coco(
+            results, Path(options.out, "coco.json"), root=folder, overwrite=options.overwrite
+        )
+        print(f"Saved in {redact(options.out)}")
+    else:
+        deque(results, maxlen=0)
+    print(", ".join(f"{count} {status}" for status, count in statuses.items()))
+    return "unreadable" in statuses
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -181,8 +213,15 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--results", default="results")
         return command
 
-    command = add(_predict, "answer one instruction", "photo", "instruction", values="settings")
-    command.add_argument("--out", help="a folder for the overlay, the map and the JSON")
+    command = add(
+        _predict,
+        "answer one instruction on a photo, or on a folder of them",
+        "photo",
+        "instruction",
+        values="settings",
+    )
+    command.add_argument("--out", help="a folder for the overlays, masks, maps and JSON")
+    command.add_argument("--overwrite", action="store_true", help="replace earlier results there")
 
     command = add(_evaluate, "score a dataset and save the run", "dataset", values="settings")
     command.add_argument("--given", help="instruction, action, plan, selection or mask")

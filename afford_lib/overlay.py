@@ -5,11 +5,13 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from afford_lib.storage.images import fit, resize_map, resize_photo
 
+Mark = tuple[float, float, str]  # x and y from 0 to 1, and a label
+_LONGEST_LABEL = 40
 COLOURS = ((0, 200, 255), (255, 90, 200), (120, 255, 80), (255, 200, 0), (170, 130, 255))
 
 
@@ -18,11 +20,12 @@ def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
 
 
 def heat_colours() -> np.ndarray:
-    """RGBA from 0 to 1 for 256 levels of heat: plasma, fading out towards zero."""
+    """RGBA from 0 to 1 for 256 levels of heat: plasma less its dark end, fading out at zero."""
     from matplotlib import colormaps
 
     levels = np.linspace(0, 1, 256)
-    return np.column_stack([colormaps["plasma"](levels)[:, :3], 0.8 * np.minimum(1, 2.5 * levels)])
+    colours = colormaps["plasma"](0.3 + 0.7 * levels)[:, :3]
+    return np.column_stack([colours, 0.75 * np.minimum(1, 2 * levels)])
 
 
 def with_heat(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
@@ -31,6 +34,48 @@ def with_heat(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     layer = Image.fromarray(np.rint(255 * heat_colours()).astype(np.uint8)[levels])
     photo = Image.fromarray(pixels).convert("RGBA")
     return np.array(Image.alpha_composite(photo, layer).convert("RGB"))
+
+
+def with_marks(pixels: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
+    """A dot for each mark, and its label beside it wherever that covers no dot or earlier label."""
+    image = Image.fromarray(pixels)
+    draw, size = ImageDraw.Draw(image, "RGBA"), max(9, round(max(image.size) / 40))
+    font = _font(size)
+    points = [np.multiply(mark[:2], image.size) for mark in marks]
+    taken = [np.r_[point - size / 3, point + size / 3] for point in points]
+    for dot in taken:
+        draw.ellipse(dot.tolist(), "white", "black", max(1, size // 8))
+    for point, (*_, label) in zip(points, marks, strict=True):
+        text = " ".join(label.split())
+        text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+        extent = np.array([draw.textlength(text, font) + 0.6 * size, 1.4 * size])
+        for side in ((0, -1), (0, 1), (1, 0), (-1, 0)):
+            corner = point + side * (extent / 2 + 0.6 * size) - extent / 2
+            corner = np.minimum(corner, image.size - extent).clip(0)
+            box = np.r_[corner, corner + extent]
+            if not any(
+                (box[:2] < other[2:]).all() and (other[:2] < box[2:]).all() for other in taken
+            ):
+                draw.rounded_rectangle(box.tolist(), size / 4, (0, 0, 0, 170))
+                draw.text(tuple(corner + extent / 2), text, "white", font, "mm")
+                taken.append(box)
+                break
+    return np.array(image)
+
+
+def with_note(pixels: np.ndarray, text: str) -> np.ndarray:
+    """`text` on a band across the bottom, large enough for a small panel."""
+    image = Image.fromarray(pixels)
+    draw, (width, height), size = ImageDraw.Draw(image, "RGBA"), image.size, 1 + image.width // 12
+    draw.rectangle((0, height - 1.5 * size, width, height), (0, 0, 0, 170))
+    draw.text((width / 2, height - 0.75 * size), text, "white", _font(size), "mm")
+    return np.array(image)
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    from matplotlib import get_data_path
+
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def key_html() -> str:

@@ -1,26 +1,34 @@
 """WorldAfford: reason, ground, localize."""
 
 import copy
+import itertools
+from collections.abc import Iterable, Iterator, Sized
 from contextvars import ContextVar
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from scipy import ndimage
+from tqdm import tqdm
 
 from afford_lib import stages
 from afford_lib.configuration import Configuration
 from afford_lib.errors import InputError
+from afford_lib.frames import Frame, list_frames, read_frames
 from afford_lib.grounding.whole_photo import whole_photo
 from afford_lib.localization import aggregation
 from afford_lib.prediction import Prediction, StepMap, enlarge
 from afford_lib.records import Plan, Region, Regions, SubAction, check_instruction, union
 from afford_lib.settings import Settings
 from afford_lib.stages import Grounder, Localizer, Reasoner
+from afford_lib.storage.files import StrPath
 from afford_lib.storage.images import ImageLike, Photo, load_photo, resize_mask
 from afford_lib.storage.provenance import is_kit
 from afford_lib.timing import stage
 
+_ROLES = ("reasoner", "grounder", "localizer")
 # `plan` takes the instruction alone, and a subclass may override it so.
 _in_view: ContextVar[Photo | None] = ContextVar("photo in view", default=None)
 
@@ -42,7 +50,7 @@ class WorldAfford:
     ) -> None:
         if not isinstance(settings, Settings | None):
             raise InputError(f"Expected Settings, not {type(settings).__name__}.")
-        given = {"reasoner": reasoner, "grounder": grounder, "localizer": localizer}
+        given = dict(zip(_ROLES, (reasoner, grounder, localizer), strict=True))
         self._assemble(Configuration(settings or Settings(), {}), given)
 
     def with_settings(self, settings: Settings | None = None, **changes: Any) -> Self:
@@ -67,7 +75,30 @@ class WorldAfford:
         photo = load_photo(image)
         plan = self.plan_for(photo, instruction, plan)
         ranked = self.ground(photo, plan)
-        return self.localize(photo, plan, ranked, self.rules.select(ranked, plan, photo))
+        result = self.localize(photo, plan, ranked, self.rules.select(ranked, plan, photo))
+        return replace(result, source=Path(image)) if isinstance(image, str | PathLike) else result
+
+    def predict_many(
+        self,
+        photos: StrPath | Iterable[ImageLike],
+        instruction: str,
+        *,
+        plan: Plan | None = None,
+        batch_size: int | None = None,
+        progress: bool = True,
+    ) -> Iterator[Prediction]:
+        """One prediction for each photo of a folder or an iterable, lazily and in order.
+
+        One that cannot be read is reported, and gets the status "unreadable".
+        """
+        instruction, images = check_instruction(instruction), list_frames(photos)
+        if batch_size is None:
+            batch_size = 2 if self.hardware.device.type == "cpu" else 8
+        if batch_size < 1:
+            raise InputError("batch_size must be at least 1.")
+        total = len(images) if isinstance(images, Sized) else None
+        answers = self._answer_frames(read_frames(images), instruction, plan, batch_size)
+        return iter(tqdm(answers, "photos", total, disable=not progress, mininterval=1))
 
     def plan(self, instruction: str) -> Plan:
         """The first stage alone (§4.1)."""
@@ -151,19 +182,29 @@ class WorldAfford:
         """What `localize_action` asks: a replaced localizer, or else the head on the photo."""
         return self.replaced_stages().get("localizer") or self._configuration.action_localizer()
 
+    def _answer_frames(
+        self, frames: Iterator[Frame], instruction: str, plan: Plan | None, batch_size: int
+    ) -> Iterator[Prediction]:
+        while batch := list(itertools.islice(frames, batch_size)):
+            if is_kit(self.grounder) and hasattr(self.grounder, "look_ahead"):
+                self.grounder.look_ahead([frame.photo for frame in batch if not frame.error])
+            for frame in batch:
+                if frame.error:
+                    result = self.localize(frame.photo, Plan((), instruction=instruction), [], [])
+                else:
+                    result = self.predict(frame.photo, instruction, plan=plan)
+                yield replace(result, source=frame.source, error=frame.error)
+
     def _assemble(self, configuration: Configuration, given: dict[str, Any]) -> None:
         self._configuration, self.rules = configuration, configuration.rules()
         self.settings, self.hardware = configuration.settings, configuration.hardware
         for role, replacement in given.items():
-            if role not in ("reasoner", "grounder", "localizer"):
+            if role not in _ROLES:
                 raise InputError(f"The stages are reasoner, grounder and localizer, not {role}.")
             if not (replacement is None or callable(replacement)):
                 hint = " A trained run goes in Settings(localizer=...)." * (role == "localizer")
                 raise InputError(f"{role}= takes a callable, not {replacement!r}.{hint}")
-        self._built: dict[str, Any] = {}
-        for role in ("reasoner", "grounder", "localizer"):
-            if given.get(role) is None:
-                self._built[role] = getattr(configuration, role)()
+        self._built = {r: getattr(configuration, r)() for r in _ROLES if given.get(r) is None}
         chosen = given | self._built
         self.reasoner: Reasoner = chosen["reasoner"]
         self.grounder: Grounder = chosen["grounder"]
@@ -171,7 +212,7 @@ class WorldAfford:
 
     def replaced_stages(self) -> dict[str, Any]:
         """The stages that the settings did not choose, those assigned afterwards included."""
-        now = {"reasoner": self.reasoner, "grounder": self.grounder, "localizer": self.localizer}
+        now = {role: getattr(self, role) for role in _ROLES}
         return {role: used for role, used in now.items() if used is not self._built.get(role)}
 
 

@@ -2,7 +2,7 @@
 
 import html
 import io
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +11,9 @@ import numpy as np
 from PIL import Image
 
 from afford_lib import overlay
+from afford_lib.depth import lift, read_depth, read_intrinsics
 from afford_lib.metrics import min_max
+from afford_lib.overlay import Mark
 from afford_lib.records import Plan, Region, SubAction, union
 from afford_lib.settings import Settings
 from afford_lib.storage.files import StrPath, write_atomic, write_json
@@ -20,10 +22,12 @@ from afford_lib.storage.markup import to_html
 from afford_lib.storage.privacy import redact
 
 FORMAT_VERSION = 1
+_FILES = ("prediction.json", "heatmap.npy", "overlay.png", "mask.png", "foreground.png")
 _VERDICTS = {
     "found": "",
     "absent": "<div><b>Not found:</b> nothing here serves.</div>",
     "not understood": "<div><b>Not understood:</b> say in English what you want to do.</div>",
+    "unreadable": "<div><b>The photo could not be read.</b></div>",
 }
 
 
@@ -68,14 +72,18 @@ class Prediction:
     settings: Settings
     photo: Photo
     coarse: np.ndarray | None  # the aggregated map, before it is enlarged
+    source: Path | int | None = None  # the photo's file, or else its place among many
+    error: str | None = None  # why it is "unreadable"
 
     @property
     def found(self) -> bool:
         return self.coarse is not None
 
     @property
-    def status(self) -> Literal["found", "absent", "not understood"]:
+    def status(self) -> Literal["found", "absent", "not understood", "unreadable"]:
         """It is "absent" when the instruction was understood, but nothing here serves."""
+        if self.error:
+            return "unreadable"
         is_understood = self.plan.objects or self.plan.refused
         return "found" if self.found else "absent" if is_understood else "not understood"
 
@@ -101,11 +109,50 @@ class Prediction:
     def coarse_foreground(self) -> np.ndarray:
         return union(self.regions) if self.regions else np.zeros((1, 1), bool)
 
-    def overlay(self, step: int | None = None, side: int = 1024) -> Image.Image:
-        """The map, or that of `steps[step]`, over the photo at up to `side` pixels."""
+    def step_of(self, region: Region) -> SubAction:
+        """The sub-action to carry out at one of the regions' point."""
+        own = [s for s in self.steps if s.sub_action.object == region.object]
+        place = np.divide(region.point or (0, 0), self.photo.shape[::-1])[::-1]
+
+        def heat_there(step: StepMap) -> float:
+            heat = np.zeros((1, 1)) if step.coarse is None else step.coarse
+            return float(heat[tuple((place * heat.shape).astype(int))])
+
+        return max(own, key=heat_there).sub_action if own else SubAction("use", region.object)
+
+    def points_3d(self, depth: Any, intrinsics: Any) -> np.ndarray:
+        """(regions, 3): each point in the camera's frame (x right, y down) and the depth's unit.
+
+        `depth` is at the photo's size: an array, a .npy file or a 16-bit PNG. `intrinsics` are
+        (fx, fy, cx, cy). Holes near a point are skipped, and a part with no depth gives NaN.
+        """
+        values, camera = read_depth(depth, self.photo.shape), read_intrinsics(intrinsics)
+        points = [lift(r.point, r.part_mask, values, camera) for r in self.regions]
+        return np.array(points).reshape(-1, 3)
+
+    def overlay(self, step: int | None = None, side: int = 1024, marks: bool = True) -> Image.Image:
+        """The map, or that of `steps[step]`, over the photo at up to `side` pixels.
+
+        With `marks`, each object gets its point and "action · part".
+        """
         pixels = overlay.shrink(self.photo.pixels, side)
         coarse = self.coarse if step is None else self.steps[step].coarse
-        return Image.fromarray(overlay.with_heat(pixels, enlarge(coarse, pixels.shape[:2])))
+        pixels = overlay.with_heat(pixels, enlarge(coarse, pixels.shape[:2]))
+        return Image.fromarray(overlay.with_marks(pixels, self._marks(step)) if marks else pixels)
+
+    def _marks(self, index: int | None) -> list[Mark]:
+        if index is None:
+            pairs = [(region, self.step_of(region)) for region in self.regions]
+        else:
+            one = self.steps[index]
+            own = (region for region in self.regions if region.object == one.sub_action.object)
+            pairs = [(replace(region, heat=one.coarse), one.sub_action) for region in own]
+        height, width = self.photo.shape
+        return [
+            (point[0] / width, point[1] / height, f"{step.action} · {step.part or step.object}")
+            for region, step in pairs
+            if (point := region.point)
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         def describe(regions: list[Region]) -> list[dict[str, Any]]:
@@ -128,17 +175,19 @@ class Prediction:
             "peaks": [asdict(step.sub_action) | {"peak": step.peak} for step in self.steps],
             "settings": self.settings.model_dump(),
         }
-        return dict(redact(content))
+        return dict(redact(content | ({"error": self.error} if self.error else {})))
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
-        """Write overlay.png, heatmap.npy and prediction.json into `folder`."""
+        """Write overlay.png, mask.png, foreground.png, heatmap.npy and prediction.json."""
         folder = Path(folder).expanduser()
-        if (folder / "prediction.json").exists() and not overwrite:
-            raise FileExistsError(f"{folder} already holds a prediction; pass overwrite=True.")
+        if not overwrite and (taken := [name for name in _FILES if (folder / name).exists()]):
+            raise FileExistsError(f"{folder} already holds {taken[0]}; pass overwrite=True.")
         raw = io.BytesIO()
         np.save(raw, self.heatmap)
         write_atomic(folder / "heatmap.npy", raw.getvalue())
         write_atomic(folder / "overlay.png", overlay.encode(np.asarray(self.overlay()), "PNG"))
+        for name, mask in (("mask.png", self.mask), ("foreground.png", self.foreground)):
+            write_atomic(folder / name, overlay.encode(mask * np.uint8(255), "PNG"))
         write_json(folder / "prediction.json", self.to_dict())
         return folder
 

@@ -128,7 +128,7 @@ def test_bf16_agrees_with_fp32(monkeypatch, tmp_path):
         outputs.append(
             [
                 segmenter.decode(embedding, np.array([[0.5, 0.4]]))[0],
-                clip.patches(PIXELS[0, :64, :64]),
+                clip.patches(PIXELS[:, :64, :64]),
                 clip.texts(["a cup"]),
                 Dino("facebook/dinov2-small", hardware).cached(PIXELS[0, :56, :56], 0.88, "tokens"),
             ]

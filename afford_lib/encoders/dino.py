@@ -27,6 +27,7 @@ class Features:
 
     tokens: Tensor  # some blocks' outputs, joined
     keys: Tensor  # the last block's attention keys: LOCATE's descriptor
+    unbiased_keys: Tensor  # less their layer's bias, which in DINOv2 makes all keys look alike
     attention: Tensor  # the class token's attention in the last block, by head
 
 
@@ -43,9 +44,15 @@ class Dino:
             raise ModelError(f"{self.weights.name!r} is not a DINO or DINOv2 ViT.")
         return config
 
+    @property
+    def is_v1(self) -> bool:
+        return bool(self.config["model_type"] == "vit")
+
     @cached_property
     def network(self) -> Any:
-        options = {"add_pooling_layer": False} if self.config["model_type"] == "vit" else {}
+        # DINO v1 was trained with this ε, which transformers' ViT does not default to.
+        v1 = {"add_pooling_layer": False, "layer_norm_eps": 1e-6}
+        options = v1 if self.is_v1 else {}
         return self.hardware.place(self.weights.pretrained("AutoModel", **options))
 
     @property
@@ -68,11 +75,14 @@ class Dino:
         """`pixels` is uint8 (batch, h, w, 3), with sides that are multiples of the patch."""
         outputs, queries, keys = self._run(pixels, beta)
         tokens = torch.cat([self.network.layernorm(outputs[i].float()) for i in blocks], dim=-1)
-        descriptors = keys[-1].permute(0, 2, 3, 1).flatten(2)  # dimension × head, as in LOCATE
+        biased, bias = keys[-1].float(), _layers(self._blocks[-1])[1].bias.float()
+        unbiased = biased - bias.view(biased.shape[1], 1, -1)
+        # Dimension × head, as in LOCATE.
+        descriptors = (one.permute(0, 2, 3, 1).flatten(2) for one in (biased, unbiased))
         attention = _attention(queries[-1][:, :, :1], keys[-1])[:, :, 0].mT
         grid = [side // self.config["patch_size"] for side in pixels.shape[1:3]]
         return Features(
-            *(part[:, 1:].unflatten(1, grid).float() for part in (tokens, descriptors, attention))
+            *(part[:, 1:].unflatten(1, grid).float() for part in (tokens, *descriptors, attention))
         )
 
     @torch.no_grad()
@@ -85,6 +95,10 @@ class Dino:
         ]
         return torch.stack(spreads, dim=1) / math.log(keys[0].shape[2])
 
+    @property
+    def _blocks(self) -> nn.ModuleList:
+        return next(m for m in self.network.modules() if isinstance(m, nn.ModuleList))
+
     def _run(self, pixels: np.ndarray, beta: float) -> tuple[list[Tensor], ...]:
         """Each block's output, and its queries and keys as (batch, heads, tokens, width)."""
         outputs: list[Tensor] = []
@@ -94,11 +108,9 @@ class Dino:
         def by_head(values: Tensor) -> Tensor:
             return values.unflatten(2, (self.config["num_attention_heads"], -1)).transpose(1, 2)
 
-        is_v1 = self.config["model_type"] == "vit"
         with ExitStack() as hooks, self.hardware.autocast():
-            # Found by position, since transformers renames its layers between releases.
-            for block in next(m for m in self.network.modules() if isinstance(m, nn.ModuleList)):
-                query, key, *_, mlp_end = (m for m in block.modules() if isinstance(m, nn.Linear))
+            for block in self._blocks:
+                query, key, *_, mlp_end = _layers(block)
                 for layer, hook in (
                     (query, lambda _, __, values: queries.append(by_head(values))),
                     (key, lambda _, __, values: keys.append(by_head(values))),
@@ -106,9 +118,14 @@ class Dino:
                     (block, lambda _, __, values: outputs.append(values)),
                 ):
                     hooks.enter_context(layer.register_forward_hook(hook))
-            options = {"interpolate_pos_encoding": True} if is_v1 else {}
+            options = {"interpolate_pos_encoding": True} if self.is_v1 else {}
             self.network(self.hardware.batch(pixels).contiguous(), **options)
         return outputs, queries, keys
+
+
+def _layers(block: nn.Module) -> list[nn.Linear]:
+    """To be found by position, since transformers renames them between releases."""
+    return [layer for layer in block.modules() if isinstance(layer, nn.Linear)]
 
 
 def _attention(q: Tensor, k: Tensor) -> Tensor:

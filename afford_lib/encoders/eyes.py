@@ -54,26 +54,39 @@ class Eyes:
         return {"backbone": self.dino.weights.fingerprint, "clip": self.siglip.weights.fingerprint}
 
     def see(self, photo: Photo) -> Seen:
-        def recall() -> Seen:
-            inputs = (self.identity, photo.key)
-            arrays = cache.cached("photo features", inputs, lambda: self.encode(photo.pixels))
-            return Seen.of(arrays, self.device)
+        return self._recent.get(photo.key, lambda: Seen.of(self._recall([photo])[0], self.device))
 
-        return self._recent.get(photo.key, recall)
+    def look_ahead(self, photos: list[Photo]) -> None:
+        """Encode photos of like proportions together, so that `see` finds them in the cache."""
+        for grid in {grid_for(photo.pixels.shape) for photo in photos}:
+            self._recall([photo for photo in photos if grid_for(photo.pixels.shape) == grid])
 
     def encode(self, pixels: np.ndarray) -> cache.Arrays:
-        grid = grid_for(pixels.shape)
-        with stage("SigLIP"):
-            vectors = self.siglip.patches(_at(pixels, grid, siglip.PATCH))
-        return {"vectors": vectors} | self.encode_detail(pixels, grid)
+        return self._encode_alike([pixels])[0]
 
-    def encode_detail(self, pixels: np.ndarray, grid: tuple[int, int]) -> cache.Arrays:
+    def encode_detail(
+        self, pictures: list[np.ndarray], grid: tuple[int, int]
+    ) -> list[cache.Arrays]:
         """The cheap half, which is all that a close-up gets."""
         with stage("DINO"):
-            view = _at(pixels, grid, self.dino.config["patch_size"])
-            tokens = self.dino.encode(view[None], self.beta, BLOCKS).tokens[0]
-        return {"tokens": to_half(tokens), "pixels": _at(pixels, grid, GUIDE)}
+            views = _at(pictures, grid, self.dino.config["patch_size"])
+            tokens = to_half(self.dino.encode(views, self.beta, BLOCKS).tokens)
+        pairs = zip(tokens, _at(pictures, grid, GUIDE), strict=True)
+        return [{"tokens": own, "pixels": pixels} for own, pixels in pairs]
+
+    def _recall(self, photos: list[Photo]) -> list[cache.Arrays]:
+        pictures = [photo.pixels for photo in photos]
+        return cache.cached_each(
+            "photo features", self.identity, pictures, self._encode_alike, len(pictures)
+        )
+
+    def _encode_alike(self, pictures: list[np.ndarray]) -> list[cache.Arrays]:
+        grid = grid_for(pictures[0].shape)
+        with stage("SigLIP"):
+            vectors = self.siglip.patches(_at(pictures, grid, siglip.PATCH))
+        pairs = zip(vectors, self.encode_detail(pictures, grid), strict=True)
+        return [{"vectors": own} | detail for own, detail in pairs]
 
 
-def _at(pixels: np.ndarray, grid: tuple[int, int], patch: int) -> np.ndarray:
-    return resize_photo(pixels, (patch * grid[0], patch * grid[1]))
+def _at(pictures: list[np.ndarray], grid: tuple[int, int], patch: int) -> np.ndarray:
+    return np.stack([resize_photo(one, (patch * grid[0], patch * grid[1])) for one in pictures])

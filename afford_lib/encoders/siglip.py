@@ -70,17 +70,17 @@ class Siglip:
 
     @torch.inference_mode()
     def patches(self, pixels: np.ndarray) -> np.ndarray:
-        """Unit vectors, float16 (rows, columns, width): each patch pooled as if it stood alone."""
+        """Unit vectors, float16 (batch, rows, columns, width): each patch pooled as if alone."""
         tower, head = self.vision, self.vision.head
         with self.hardware.autocast():
-            batch = self.hardware.batch(pixels[None], _HALF, _HALF).contiguous()
+            batch = self.hardware.batch(pixels, _HALF, _HALF).contiguous()
             tokens = tower.embeddings(batch, interpolate_pos_encoding=True).float()
             tokens = tower.post_layernorm(tower.encoder(tokens).last_hidden_state)
             weight, bias = head.attention.in_proj_weight, head.attention.in_proj_bias
             values = functional.linear(tokens, weight.chunk(3)[2], bias.chunk(3)[2])
             pooled = head.attention.out_proj(values).float()
             vectors = functional.normalize(pooled + head.mlp(head.layernorm(pooled)), dim=-1)
-        return to_half(vectors[0].unflatten(0, [side // PATCH for side in pixels.shape[:2]]))
+        return to_half(vectors.unflatten(1, [side // PATCH for side in pixels.shape[1:3]]))
 
     @torch.inference_mode()
     def _encode_texts(self, texts: list[str]) -> np.ndarray:

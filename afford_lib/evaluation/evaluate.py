@@ -11,12 +11,13 @@ from tqdm import tqdm
 from afford_lib.datasets.layouts import load_dataset
 from afford_lib.datasets.samples import Dataset, sample_key
 from afford_lib.errors import AffordError, InputError, tell, warn
-from afford_lib.evaluation.methods import Method, Scores, scorer_for
+from afford_lib.evaluation.methods import Method, Scores, scorer_for, usual_given
 from afford_lib.evaluation.scoring import score_failure
 from afford_lib.evaluation.statistics import MASK_MEASURES, SAMPLE_MEASURES
 from afford_lib.pipeline import WorldAfford
 from afford_lib.reasoning.chat import UnusableReplyError
 from afford_lib.storage import cache, runs
+from afford_lib.storage.checkpoints import WEIGHTS_FILE, Checkpoint
 from afford_lib.storage.files import StrPath, digest
 from afford_lib.storage.privacy import redact
 from afford_lib.storage.provenance import is_kit
@@ -40,7 +41,7 @@ def evaluate(
     the model: by default the instruction, and for AGD20K the action label.
     """
     dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
-    given = given or ("action" if all(s.by_action for s in dataset) else "instruction")
+    given = given or usual_given(dataset)
     _check(dataset, given, model)
     dataset.check()
     scorer = scorer_for(model, dataset, given, name)
@@ -50,7 +51,8 @@ def evaluate(
         cache.explain(work, f"the scores on {dataset.name}", redact(facts))
     elif name and callable(model) and scorer.identity is None:
         tell(f"{name} holds a value that cannot be identified, so it will not resume.")
-    seen = _trained_on(model, dataset, given)
+    checkpoints = _checkpoints(model, given)
+    seen = _trained_on(checkpoints, dataset)
     rows, stored = [], []
     for index, sample in enumerate(
         tqdm(dataset, dataset.name, disable=not progress, mininterval=1)
@@ -85,6 +87,8 @@ def evaluate(
             f"The chat model's reply was unusable for {table['failed'].sum():.0f} of {len(table)} "
             "samples. They count as wrong, are marked as failed, and will be asked again."
         )
+    if problem := _problems(checkpoints):
+        table["problem"] = problem
     described = {"dataset": dataset.name, "fingerprint": dataset.fingerprint, "given": given}
     table.attrs = redact({"dataset": described, **scorer.record})
     return table
@@ -124,15 +128,24 @@ def _remembered(key: str, compute: Callable[[], Scores]) -> Scores:
     return dict(json.loads(str(stored["row"])))
 
 
-def _trained_on(model: Method, dataset: Dataset, given: str) -> list[dict[str, float]]:
-    stages: list[Any] = []
-    if isinstance(model, WorldAfford):
-        stages = [model.localizer, *[model.grounder] * (given != "action")]
-    if not (
-        trained := [stage.info for stage in stages if is_kit(stage) and hasattr(stage, "info")]
-    ):
+def _checkpoints(model: Method, given: str) -> list[Checkpoint]:
+    """Of the kit's trained stages that answer."""
+    if not isinstance(model, WorldAfford):
+        return []
+    stages: list[Any] = [model.localizer, *[model.grounder, model.reasoner] * (given != "action")]
+    return [stage.checkpoint for stage in stages if is_kit(stage) and hasattr(stage, "checkpoint")]
+
+
+def _problems(checkpoints: list[Checkpoint]) -> str:
+    folders = (one.path.parent for one in checkpoints if one.path.name == WEIGHTS_FILE)
+    trainings = (runs.Run(folder) for folder in folders if runs.is_finished(folder))
+    return "; ".join(run.problem for run in trainings if run.problem)
+
+
+def _trained_on(checkpoints: list[Checkpoint], dataset: Dataset) -> list[dict[str, float]]:
+    if not (photos := [photo for one in checkpoints for photo in one.info.photo_hashes]):
         return [{}] * len(dataset)
-    seen = dataset.among([photo for info in trained for photo in info.photo_hashes])
+    seen = dataset.among(photos)
     if any(seen):
         warn(
             f"The localizer or grounder was trained on the photos of {sum(seen)} of these "

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from PIL import Image
 
 from afford_lib.datasets.samples import Dataset, Sample
-from afford_lib.evaluation.rivals import answer_by_file, answer_by_function, find_maps
+from afford_lib.evaluation.rivals import Answer, answer_by_file, answer_by_function, find_maps
 from afford_lib.evaluation.scoring import score_map, score_prediction
 from afford_lib.evaluation.true_inputs import predict_given, true_plan
 from afford_lib.pipeline import WorldAfford
+from afford_lib.prediction import Prediction
 from afford_lib.records import Plan
 from afford_lib.stages import name_of
 from afford_lib.storage.files import StrPath
@@ -38,12 +39,23 @@ def scorer_for(method: Method, dataset: Dataset, given: str, name: str | None) -
     if isinstance(method, WorldAfford):
         return _model_scorer(method, dataset, given, name)
     if callable(method):
-        answer = partial(answer_by_function, method, given)
+        answer = partial(_scored, answerer(method, dataset, given))
         record = {"settings": {"method": name or name_of(method)}}
         return Scorer(_plainly(answer), record, identify(answer, name) if name else None)
-    maps = find_maps(Path(method).expanduser(), dataset)
     record = {"settings": {"method": name or Path(method).name}}
-    return Scorer(_plainly(partial(answer_by_file, maps)), record)
+    return Scorer(_plainly(partial(_scored, answerer(method, dataset, given))), record)
+
+
+def answerer(method: Method, dataset: Dataset, given: str) -> Callable[[Sample], Answer]:
+    if isinstance(method, WorldAfford):
+        return partial(_ask, method, given)
+    if callable(method):
+        return partial(answer_by_function, method, given)
+    return partial(answer_by_file, find_maps(Path(method).expanduser(), dataset))
+
+
+def usual_given(dataset: Dataset) -> Literal["action", "instruction"]:
+    return "action" if all(sample.by_action for sample in dataset) else "instruction"
 
 
 def _plainly(answer: Callable[[Sample], Scores]) -> Callable:
@@ -79,12 +91,20 @@ def _plan(model: WorldAfford, given: str, sample: Sample) -> Plan:
     return model.plan_for(load_photo(sample.image), sample.instruction, labelled)
 
 
-def _answer(model: WorldAfford, given: str, sample: Sample, plan: Plan | None = None) -> Scores:
+def _ask(model: WorldAfford, given: str, sample: Sample, plan: Plan | None = None) -> Answer:
     if given == "action":
-        heat = model.localize_action(sample.image, str(sample.action))
-        return score_map(heat, sample.truth())
+        return model.localize_action(sample.image, str(sample.action))
     if given == "instruction" and plan is None:
-        result = model.predict(sample.image, sample.instruction)
-    else:
-        result = predict_given(model, sample, plan or _plan(model, given, sample), given)
-    return score_prediction(result, sample.truth())
+        return model.predict(sample.image, sample.instruction)
+    return predict_given(model, sample, plan or _plan(model, given, sample), given)
+
+
+def _answer(model: WorldAfford, given: str, sample: Sample, plan: Plan | None = None) -> Scores:
+    return _scored(partial(_ask, model, given, plan=plan), sample)
+
+
+def _scored(ask: Callable[[Sample], Answer], sample: Sample) -> Scores:
+    answer, truth = ask(sample), sample.truth()
+    if isinstance(answer, Prediction):
+        return score_prediction(answer, truth)
+    return score_map(answer, truth)

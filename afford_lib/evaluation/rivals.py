@@ -10,7 +10,6 @@ from PIL import Image
 
 from afford_lib.datasets.samples import Dataset, Sample, photo_facts
 from afford_lib.errors import InputError
-from afford_lib.evaluation.scoring import score_map, score_prediction
 from afford_lib.prediction import Prediction
 from afford_lib.storage.files import is_stray
 from afford_lib.storage.images import (
@@ -23,20 +22,23 @@ from afford_lib.storage.images import (
 )
 from afford_lib.storage.masks import load_mask
 
+Answer = Prediction | np.ndarray  # a map is at the photo's size
+
 
 def answer_by_function(
     function: Callable[[Image.Image, str], Any], given: str, sample: Sample
-) -> dict[str, Any]:
+) -> Answer:
     text = str(sample.action) if given == "action" else sample.instruction
-    answer, truth = function(load_image(sample.image), text), sample.truth()
+    answer = function(load_image(sample.image), text)
     if not isinstance(answer, Prediction):
-        return score_map(_fit(answer, sample, "The function's map"), truth)
-    check_proportions(answer.photo.shape, truth.shape, "The function's prediction")
-    return score_prediction(answer, truth)
+        return _fit(answer, sample, "The function's map")
+    shape = photo_facts(sample.image).shape
+    check_proportions(answer.photo.shape, shape, "The function's prediction")
+    return answer
 
 
-def answer_by_file(maps: dict[Sample, Path], sample: Sample) -> dict[str, Any]:
-    return score_map(_read_map(maps[sample], sample), sample.truth())
+def answer_by_file(maps: dict[Sample, Path], sample: Sample) -> Answer:
+    return _read_map(maps[sample], sample)
 
 
 def find_maps(folder: Path, dataset: Dataset) -> dict[Sample, Path]:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import stats
 
 from afford_lib.errors import InputError
+from afford_lib.storage.runs import problems_in
 
 MASK_MEASURES = ("iou", "precision", "recall", "coverage", "giou", "ciou", "p50")
 SAMPLE_MEASURES = ("kld", "sim", "nss", "hit", *MASK_MEASURES, "absent_accuracy", "false_not_found")
@@ -58,7 +59,8 @@ def summarize(scores: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
             else _share_interval(values, spreads, measure in _YES_OR_NO)
         )
         rows[measure] = (values.mean(), *bounds, len(values), over_photos[1] + 1)
-    return pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("measure")
+    summary = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("measure")
+    return _with_problems(summary, scores)
 
 
 def compare(scores: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
@@ -78,7 +80,8 @@ def compare(scores: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
         bounds = np.clip(_interval(gains.mean(), spreads), -limit, limit)
         rows[measure] = (gains.mean(), *bounds, len(gains), freedom + 1)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("measure")
-    return table.assign(clear=(table["low"] > 0) | (table["high"] < 0))
+    table["clear"] = (table["low"] > 0) | (table["high"] < 0)
+    return _with_problems(table, scores, baseline)
 
 
 def results_table(
@@ -89,13 +92,19 @@ def results_table(
     """Means with intervals for each named set of scores, or paired differences from `against`."""
     if unknown := [measure for measure in measures if measure not in MEASURES]:
         raise InputError(f"{unknown[0]!r} is none of the measures: {', '.join(MEASURES)}.")
-    cells = {}
+    cells, problems = {}, []
     for name, scores in rows.items():
         if name != against:
             table = compare(scores, rows[against]) if against else summarize(scores)
             cells[name] = [_cell(table.loc[m]) if m in table.index else "" for m in measures]
+            problems.append(problems_in(table))
     title = f"minus {against}" if against else "method"
-    return pd.DataFrame.from_dict(cells, orient="index", columns=measures).rename_axis(title)
+    table = pd.DataFrame.from_dict(cells, orient="index", columns=measures).rename_axis(title)
+    return table.assign(problem=problems) if any(problems) else table
+
+
+def _with_problems(table: pd.DataFrame, *sources: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(problem=said) if (said := problems_in(*sources)) else table
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ def sweep(
         status = "failed" if error else "finished" if point.folder in errors else "skipped"
         run = None if error else runs.Run(results / point.folder.parent.name / point.folder.name)
         rows.append(point.parameters | dict(zip(_COLUMNS, (status, error, run), strict=True)))
+        if run and runs.is_finished(run.folder) and run.problem:
+            rows[-1]["problem"] = run.problem
     if failed := [error for error in errors.values() if error]:
         warn(f"{len(failed)} of {len(points)} runs failed. The first: {failed[0]}")
     return pd.DataFrame(rows)

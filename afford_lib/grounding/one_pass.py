@@ -7,7 +7,7 @@ import numpy as np
 from afford_lib.grounding.finder import Finder
 from afford_lib.grounding.proposals import Proposals
 from afford_lib.records import Plan, Region
-from afford_lib.storage.checkpoints import CheckpointInfo
+from afford_lib.storage.checkpoints import Checkpoint
 from afford_lib.storage.images import ImageLike, Photo, load_photo
 
 
@@ -27,9 +27,12 @@ class OnePass:
                 kept.append(region)
         return kept
 
+    def look_ahead(self, photos: list[Photo]) -> None:
+        self.finder.eyes.look_ahead(photos)
+
     @property
-    def info(self) -> CheckpointInfo:
-        return self.finder.checkpoint.info
+    def checkpoint(self) -> Checkpoint:
+        return self.finder.checkpoint
 
     def models(self) -> dict[str, str]:
         return self.finder.models() | (self.propose.models() if self.propose else {})

@@ -35,8 +35,8 @@ class Sharper:
         return list(regions)
 
     @property
-    def info(self) -> Any:
-        return self.grounder.info
+    def checkpoint(self) -> Any:
+        return self.grounder.checkpoint
 
     def models(self) -> dict[str, str]:
         return dict(self.grounder.models(), sam=self.sam.weights.identity)

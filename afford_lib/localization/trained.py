@@ -72,7 +72,7 @@ class TrainedHead:
         raise NotImplementedError
 
     def _squashed(self, photo: Photo, kind: str, side: int) -> torch.Tensor:
-        pixels = resize_photo(photo.pixels, (side, side))
+        pixels = resize_photo(photo.pixels, (side, side), self.info.resizing)
         features = self.dino.cached(pixels, self.info.beta, kind)
         return torch.tensor(features, dtype=torch.float32, device=self.eyes.device)[None]
 
@@ -95,7 +95,7 @@ class TrainedLocate(TrainedHead):
     def _answer(self, photo: Photo, step: SubAction, mask: np.ndarray, window: Any) -> np.ndarray:
         actions = self.info.actions if step.action == ANY_ACTION else [step.action]
         channels = [self.channel(action) for action in actions]
-        keys = self._squashed(photo, "keys", self.info.side)
+        keys = self._squashed(photo, self.info.keys, self.info.side)
         raw = self.network(keys)[0, channels].cpu().numpy()
         return np.mean([min_max(one) for one in raw], axis=0)
 
@@ -138,7 +138,9 @@ class TrainedParts(TrainedHead):
         pixels = _cut(photo.pixels, window)
         grid = grid_for(pixels.shape, _CLOSE_UP_CELLS)
         inputs = (self.eyes.identity, photo.key, window, grid)
-        arrays = cache.cached("close-ups", inputs, lambda: self.eyes.encode_detail(pixels, grid))
+        arrays = cache.cached(
+            "close-ups", inputs, lambda: self.eyes.encode_detail([pixels], grid)[0]
+        )
         vectors = _cut(whole.vectors, window).permute(2, 0, 1)[None]
         vectors = functional.interpolate(vectors, grid, mode="bilinear")[0].permute(1, 2, 0)
         return Seen.of(arrays | {"vectors": vectors.cpu().numpy()}, self.eyes.device)
@@ -164,6 +166,10 @@ class OnHead:
     """What the kit's localizers share."""
 
     head: TrainedHead
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.head.checkpoint
 
     @property
     def info(self) -> CheckpointInfo:

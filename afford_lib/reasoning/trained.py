@@ -153,6 +153,10 @@ class TrainedReasoner:
             targets += [name for name in tools if name not in usefulness]
         return Plan(tuple(steps), tuple(needs), tuple(targets), usefulness, tuple(refused), trace)
 
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.read.checkpoint
+
     def models(self) -> dict[str, str]:
         sentence_model = self.read.sentences.weights.identity
         return {"reasoner": self.read.checkpoint.identity, "sentence_model": sentence_model}

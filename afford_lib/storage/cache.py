@@ -80,27 +80,32 @@ def cached(name: str, inputs: object, compute: Callable[[], Arrays]) -> Arrays:
     return arrays
 
 
-def cached_rows(
+def cached_each(
     name: str,
     weights: object,
     inputs: list[Any],
-    compute: Callable[[list[Any]], np.ndarray],
+    compute: Callable[[list[Any]], Any],
     batch_size: int = 8,
-) -> np.ndarray:
-    """One row per input, each cached on its own; the missing ones are computed in batches."""
+) -> list[Arrays]:
+    """`compute` gives arrays, or one row, for each input. Only the missing are run, in batches."""
     code = code_of(compute)
     maker = digest(weights, code)
     keys = [digest(maker, one) for one in inputs]
-    rows = [lookup(name, key) for key in keys]
-    missing = [index for index, row in enumerate(rows) if row is None]
+    found = [lookup(name, key) or {} for key in keys]
+    missing = [index for index, arrays in enumerate(found) if not arrays]
     if missing:
         explain(name, name, {"code": code})
     for start in range(0, len(missing), batch_size):
         batch = missing[start : start + batch_size]
-        for index, row in zip(batch, compute([inputs[i] for i in batch]), strict=True):
-            rows[index] = arrays = {"row": row}
-            store(name, keys[index], arrays)
-    return np.stack([row["row"] for row in rows if row is not None])
+        for index, made in zip(batch, compute([inputs[i] for i in batch]), strict=True):
+            found[index] = made if isinstance(made, dict) else {"row": made}
+            store(name, keys[index], found[index])
+    return found
+
+
+def cached_rows(*arguments: Any) -> np.ndarray:
+    """The rows of `cached_each`, stacked."""
+    return np.stack([arrays["row"] for arrays in cached_each(*arguments)])
 
 
 def explain(work: object, title: str, facts: dict[str, Any]) -> None:

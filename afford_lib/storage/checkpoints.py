@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from afford_lib.errors import InputError, ModelError
 from afford_lib.storage.files import StrPath, content_digest, write_atomic
 
-FORMAT_VERSION = 2  # 1 has only the kinds "locate" and "text"
+FORMAT_VERSION = 2  # 1 has only the kinds "locate" and "text", and no `keys` or `resizing`
 WEIGHTS_FILE = "weights.safetensors"  # its name in a run folder
 RUN_FILE = "run.json"  # written last, so only a finished run has one
 Network = TypeVar("Network", bound=nn.Module)
@@ -25,6 +25,8 @@ class CheckpointInfo(BaseModel):
     architecture: dict[str, int]  # the head's arguments
     beta: float = 1
     side: int = 0  # of the backbone's input in pixels, for the kinds that squash the photo
+    resizing: Literal["bicubic", "bilinear"] = "bicubic"  # to that side
+    keys: Literal["keys", "unbiased_keys"] = "keys"  # the field of DINO's features, for LOCATE
     backbone: str = ""
     fingerprints: dict[str, str]  # of the frozen networks, by the setting that names each
     actions: tuple[str, ...] = ()  # LOCATE's output channels
@@ -35,6 +37,7 @@ class CheckpointInfo(BaseModel):
 
 class Checkpoint:
     def __init__(self, path: Path, kinds: Collection[str] | None = None) -> None:
+        self.path = path
         try:
             with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}

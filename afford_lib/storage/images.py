@@ -130,8 +130,8 @@ def fit(shape: tuple[int, ...], side: int, multiple: int = 1) -> tuple[int, int]
     return height, width
 
 
-def resize_photo(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    return np.array(Image.fromarray(pixels).resize(shape[::-1], Image.Resampling.BICUBIC))
+def resize_photo(pixels: np.ndarray, shape: tuple[int, int], how: str = "bicubic") -> np.ndarray:
+    return np.array(Image.fromarray(pixels).resize(shape[::-1], Image.Resampling[how.upper()]))
 
 
 def resize_map(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -53,13 +53,35 @@ class Run:
     @property
     def scores(self) -> pd.DataFrame:
         """One row a sample. For a training run, those of the validation data."""
-        return self.table("scores")
+        scores = self.table("scores")
+        return scores.assign(problem=self.problem) if self.problem else scores
+
+    @cached_property
+    def problem(self) -> str | None:
+        """Why its weights should not be trusted, if it is a training that went wrong."""
+        is_training = self.record["kind"] == "training"
+        return _problem(self.table("curves"), self.table("scores")) if is_training else None
 
     def table(self, name: str) -> pd.DataFrame:
         """Any of the run's CSV files, such as "curves"; empty if it has none."""
         _check_run(self.folder)
         path = self.folder / f"{name}.csv"
         return read_csv(path) if path.is_file() else pd.DataFrame()
+
+
+def _problem(curves: pd.DataFrame, scores: pd.DataFrame) -> str | None:
+    losses, found = list(curves.get("loss", ())), []
+    if losses and losses[-1] > max(losses[0], 1.25 * min(losses)):
+        found.append("the training diverged")
+    if "nss" in scores and scores["nss"].mean() < 0:
+        found.append("the validation maps are anti-correlated")
+    return "; ".join(found) or None
+
+
+def problems_in(*tables: pd.DataFrame) -> str:
+    """What the tables' `problem` columns say, once each."""
+    said = (text for table in tables if "problem" in table for text in table["problem"].dropna())
+    return "; ".join(dict.fromkeys(said))
 
 
 def _check_run(folder: Path) -> None:
@@ -142,6 +164,8 @@ def finish(folder: Path, identity: dict[str, Any], tables: dict[str, pd.DataFram
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             **environment(),
         }
+        if "curves" in tables:
+            record["problem"] = _problem(tables["curves"], tables.get("scores", pd.DataFrame()))
         write_json(folder / RUN_FILE, redact(record))
     (folder / _STARTED_FILE).unlink(missing_ok=True)
     return Run(folder)
@@ -181,6 +205,8 @@ def load_runs(results: StrPath = "results") -> pd.DataFrame:
                 if v is not None
             }
         row["finished"] = record["finished"]
+        if problem := run.problem or problems_in(run.scores):
+            row["problem"] = problem
         scores = run.scores.select_dtypes("number")
         row |= scores.mean().to_dict()
         if "union" in scores:

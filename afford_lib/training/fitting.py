@@ -20,6 +20,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from afford_lib.encoders.hardware import Hardware
+from afford_lib.errors import ModelError
 from afford_lib.storage import checkpoints
 from afford_lib.storage.checkpoints import CheckpointInfo
 from afford_lib.storage.tables import write_csv
@@ -129,7 +130,7 @@ class _Epochs(lightning.Callback):
         if not means:  # a resumed run first closes the epoch that it had finished
             return
         if not torch.tensor(list(means.values())).isfinite().all():
-            raise FloatingPointError("The loss is no longer finite; lower learning_rate.")
+            raise ModelError("The training diverged: its loss is not finite. Lower learning_rate.")
         epoch, seconds = trainer.current_epoch + 1, time.perf_counter() - self.started
         for logger in trainer.loggers:
             logger.log_metrics(means | {"epoch": epoch, "seconds": seconds})

@@ -26,7 +26,7 @@ class Recipe(BaseModel):
     learning_rate: float = Field(gt=0)
     devices: int = Field(1, ge=1)  # above 1, as many DDP processes
     device: str = Field("auto", pattern="^(auto|cpu|mps|cuda)$")
-    precision: Literal["auto", "fp32", "bf16"] = "auto"  # of the frozen backbone
+    precision: Literal["auto", "fp32", "bf16"] = "auto"  # bf16 also rounds the head's products
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
@@ -56,7 +56,12 @@ class WeakRecipe(Recipe):
     beta: float = Field(0.88, ge=0, le=1)
     batch_size: int = Field(16, ge=1)
     side: int = Field(224, ge=28)
+    precision: Literal["auto", "fp32", "bf16"] = "fp32"
     features: Literal["live", "cached"] = "live"
+    views: int = Field(4, ge=1)  # the augmentations of each photo that are cached
+    losses_off: tuple[Literal["exocentric", "egocentric", "prototype", "concentration"], ...] = (
+        Field((), max_length=3)
+    )
     samples_per_epoch: int | None = Field(None, ge=1)  # None: one for each exocentric photo
     decay_every: int = Field(5, ge=1)
     pooling: Literal["mean", "max"]
@@ -124,7 +129,7 @@ class HeadRecipe(SeeingRecipe):
 
 PRESETS: dict[str, Recipe] = {
     "worldafford": WeakRecipe(
-        epochs=35, learning_rate=0.005, pooling="max", saliency_heads=(3, 4, 5)
+        epochs=35, learning_rate=0.001, pooling="max", saliency_heads=(3, 4, 5)
     ),
     "locate": WeakRecipe(
         beta=1, epochs=15, learning_rate=0.001, pooling="mean", saliency_heads=(0, 1, 3)

@@ -15,7 +15,7 @@ from afford_lib.datasets.samples import Dataset
 from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import Hardware
 from afford_lib.encoders.sentences import Sentences
-from afford_lib.errors import InputError, tell
+from afford_lib.errors import InputError, tell, warn
 from afford_lib.evaluation.evaluate import evaluate
 from afford_lib.grounding import finder
 from afford_lib.pipeline import WorldAfford
@@ -86,7 +86,7 @@ def train(
     if isinstance(chosen, WeakRecipe):
         if setting is None or len(sets) > 1:
             raise InputError(f"The recipe {preset!r} needs the path of one folder with trainset/.")
-        if "saliency_heads" not in changes and _dino(chosen).config["model_type"] == "dinov2":
+        if "saliency_heads" not in changes and not _dino(chosen).is_v1:
             chosen = chosen.model_copy(update={"saliency_heads": DINO_V2_SALIENCY_HEADS})
         work = _weak_work(setting, chosen)
     elif isinstance(chosen, ReasonerRecipe):
@@ -129,6 +129,8 @@ def train(
             )
         run = runs.finish(path, identity, tables)
         forget_progress(path)
+        if run.problem:
+            warn(f"Do not trust {path.name}: {run.problem}.")
         return run
 
 

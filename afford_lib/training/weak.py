@@ -1,7 +1,7 @@
 """The paper's training: three exocentric photos and one egocentric, labelled only by action."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal
 
 import lightning
 import numpy as np
@@ -19,6 +19,7 @@ from afford_lib.errors import InputError
 from afford_lib.localization.locate import LocateHead
 from afford_lib.storage.cache import Arrays
 from afford_lib.storage.checkpoints import CheckpointInfo
+from afford_lib.storage.files import digest
 from afford_lib.storage.images import load_photo, resize_photo
 from afford_lib.storage.privacy import redact
 from afford_lib.training import part_select
@@ -27,30 +28,45 @@ from afford_lib.training.fitting import EPOCH_MEANS, Job
 from afford_lib.training.recipes import WeakRecipe
 
 EXOCENTRIC = 3
-_CONCENTRATION_WEIGHT = 0.07
+LOSS_WEIGHTS = {"exocentric": 1, "egocentric": 1, "prototype": 1, "concentration": 0.07}
+RESIZING: Final = "bilinear"
 
 
-def descriptors(dino: Dino, pixels: np.ndarray, beta: float) -> torch.Tensor:
-    """Keys, then the class token's attention by head: (batch, rows, columns, width + heads)."""
+def keys_of(dino: Dino) -> Literal["keys", "unbiased_keys"]:
+    return "keys" if dino.is_v1 else "unbiased_keys"
+
+
+def descriptors(dino: Dino, pixels: np.ndarray, beta: float, keys: str) -> torch.Tensor:
+    """`keys`, then the class token's attention by head: (batch, rows, columns, width + heads)."""
     features = dino.encode(pixels, beta)
-    return torch.cat([features.keys, features.attention], dim=-1)
+    return torch.cat([getattr(features, keys), features.attention], dim=-1)
+
+
+def augmented(pixels: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
+    """Short side to 256, a random 224 crop and a random flip, scaled to `side`."""
+    crop = max(1, round(min(pixels.shape[:2]) * 224 / 256))
+    top, left = (rng.integers(length - crop + 1) for length in pixels.shape[:2])
+    view = resize_photo(pixels[top : top + crop, left : left + crop], (side, side), RESIZING)
+    return view[:, ::-1].copy() if rng.random() < 0.5 else view
 
 
 class Stored:
-    """The descriptors of each photo, squashed."""
+    """The descriptors of some views of each photo. All seeds share them."""
 
     def __init__(self, paths: list[Path], dino: Dino, recipe: WeakRecipe) -> None:
-        def encode(pixels: np.ndarray) -> Arrays:
-            return {"descriptors": to_half(descriptors(dino, pixels[None], recipe.beta)[0])}
+        def encode(view: np.ndarray) -> Arrays:
+            found = descriptors(dino, view[None], recipe.beta, keys_of(dino))
+            return {"descriptors": to_half(found[0])}
 
-        self.store, size = FeatureStore((dino.identity, recipe.beta), encode), (recipe.side,) * 2
-        self.keys = {
-            path: self.store.add(resize_photo(load_photo(path).pixels, size))
-            for path in tqdm(paths, "features", delay=3, mininterval=5)
-        }
+        self.store, self.keys = FeatureStore((dino.identity, recipe.beta), encode), {}
+        for path in tqdm(paths, "features", delay=3, mininterval=5):
+            pixels = load_photo(path).pixels
+            rng = np.random.default_rng(int(digest(pixels)[:8], 16))
+            views = (augmented(pixels, recipe.side, rng) for _ in range(recipe.views))
+            self.keys[path] = [self.store.add(view) for view in views]
 
-    def __getitem__(self, path: Path) -> np.ndarray:
-        return self.store[self.keys[path]]["descriptors"]
+    def draw(self, path: Path, rng: np.random.Generator) -> np.ndarray:
+        return self.store[self.keys[path][rng.integers(len(self.keys[path]))]]["descriptors"]
 
 
 def build(photos: WeakPhotos, recipe: WeakRecipe) -> Job:
@@ -65,6 +81,8 @@ def build(photos: WeakPhotos, recipe: WeakRecipe) -> Job:
         architecture={"width": dino.config["hidden_size"], "actions": len(photos.actions)},
         beta=recipe.beta,
         side=recipe.side,
+        resizing=RESIZING,
+        keys=keys_of(dino),
         backbone=redact(recipe.backbone),
         fingerprints={"backbone": dino.weights.fingerprint},
         actions=photos.actions,
@@ -103,16 +121,13 @@ class Epoch(Dataset):
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         paths, action, rng = self.choose(index)
-        views = [self.store[path] if self.store else self._augmented(path, rng) for path in paths]
+        views = [
+            self.store.draw(path, rng)
+            if self.store
+            else augmented(load_photo(path).pixels, self.recipe.side, rng)
+            for path in paths
+        ]
         return np.stack(views), self.actions.index(action)
-
-    def _augmented(self, path: Path, rng: np.random.Generator) -> np.ndarray:
-        """Short side to 256, a random 224 crop and a random flip, scaled to the recipe's side."""
-        pixels = load_photo(path).pixels
-        crop = max(1, round(min(pixels.shape[:2]) * 224 / 256))
-        top, left = (rng.integers(length - crop + 1) for length in pixels.shape[:2])
-        view = resize_photo(pixels[top : top + crop, left : left + crop], (self.recipe.side,) * 2)
-        return view[:, ::-1] if rng.random() < 0.5 else view
 
 
 class WeakData(lightning.LightningDataModule):
@@ -129,7 +144,11 @@ class WeakData(lightning.LightningDataModule):
 
 
 def read_batch(
-    head: nn.Module, views: Tensor, labels: Tensor, saliency_heads: tuple[int, ...]
+    head: nn.Module,
+    views: Tensor,
+    labels: Tensor,
+    saliency_heads: tuple[int, ...],
+    hardware: Hardware,
 ) -> tuple[Tensor, Tensor, Tensor, part_select.Selection]:
     """Exocentric maps, egocentric maps, egocentric keys and PartSelect's choice.
 
@@ -138,7 +157,9 @@ def read_batch(
     assert isinstance(head, LocateHead)
     width, rows = head.classify.in_channels, torch.arange(len(labels), device=labels.device)
     exo_keys, ego_keys = views[:, :-1, ..., :width].float(), views[:, -1, ..., :width].float()
-    exo_maps = head(exo_keys.flatten(0, 1), exocentric=True).unflatten(0, (-1, EXOCENTRIC))
+    with hardware.autocast():
+        exo_maps, ego_maps = head(exo_keys.flatten(0, 1), exocentric=True), head(ego_keys)
+    exo_maps = exo_maps.float().unflatten(0, (-1, EXOCENTRIC))
     attention = views[:, -1, ..., width:].flatten(1, 2).mT[:, list(saliency_heads)].float()
     selection = part_select.select_part(
         exo_keys.flatten(2, 3),
@@ -146,7 +167,7 @@ def read_batch(
         ego_keys.flatten(1, 2),
         part_select.salient_patches(attention),
     )
-    return exo_maps, head(ego_keys), ego_keys.flatten(1, 2), selection
+    return exo_maps, ego_maps.float(), ego_keys.flatten(1, 2), selection
 
 
 class WeakModule(lightning.LightningModule):
@@ -162,9 +183,10 @@ class WeakModule(lightning.LightningModule):
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         views, labels = batch
         if self.recipe.features == "live":
-            photos = views.cpu().numpy()
-            views = torch.stack([descriptors(self.dino, one, self.recipe.beta) for one in photos])
-        exo, ego, keys, selection = read_batch(self.head, views, labels, self.recipe.saliency_heads)
+            photos, kind = views.cpu().numpy(), keys_of(self.dino)
+            views = torch.stack([descriptors(self.dino, p, self.recipe.beta, kind) for p in photos])
+        heads, hardware = self.recipe.saliency_heads, self.dino.hardware
+        exo, ego, keys, selection = read_batch(self.head, views, labels, heads, hardware)
         pooled = exo.amax(dim=(3, 4)) if self.recipe.pooling == "max" else exo.mean(dim=(3, 4))
         true_map = ego[torch.arange(len(labels), device=labels.device), labels].flatten(1)
         losses = {
@@ -175,10 +197,10 @@ class WeakModule(lightning.LightningModule):
             "prototype": part_select.prototype_loss(keys, true_map, selection),
             "concentration": part_select.concentration_loss(ego),
         }
-        loss = losses["exocentric"] + losses["egocentric"]
-        loss = loss + _CONCENTRATION_WEIGHT * losses["concentration"]
-        if self.current_epoch > 0:  # in the first, the exocentric maps mean nothing yet
-            loss = loss + losses["prototype"]
+        weights = LOSS_WEIGHTS | dict.fromkeys(self.recipe.losses_off, 0)
+        if self.current_epoch == 0:  # the exocentric maps mean nothing yet
+            weights["prototype"] = 0
+        loss = torch.stack([weights[name] * losses[name] for name in losses]).sum()
         share = selection.valid.float().mean()
         self.log_dict({"loss": loss, **losses, "with_prototype": share}, **EPOCH_MEANS)
         return loss

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -15,20 +16,20 @@ from afford_lib import overlay
 from afford_lib.storage.markup import to_label
 
 Titled = Mapping[str, np.ndarray] | Sequence[tuple[str, np.ndarray]]
-PAGE_WIDTH = 10  # inches
+PAGE_WIDTH, _PRINT_WIDTH = 10, 7  # inches
 
 
 class PhotoFigure(Figure):
     """Shows in a notebook as JPEG, a tenth the size of PNG, with its label as alternative text."""
 
-    def add_key(self) -> None:
+    def add_key(self, **placing: Any) -> None:
         colours = ScalarMappable(cmap=ListedColormap(overlay.heat_colours()))
-        width = self.get_figwidth()
-        bar = self.colorbar(
-            colours, ax=self.axes, location="bottom", ticks=[0, 1], pad=0.01, aspect=25,
-            shrink=min(1, 2.5 / width), fraction=0.1 / self.get_figheight(),
-        )  # fmt: skip
+        bar = self.colorbar(colours, orientation="horizontal", ticks=[0, 1], **placing)
         bar.set_ticklabels(["heat 0", "1 (act here)"], fontsize=9)
+
+    def savefig(self, *arguments: Any, dpi: Any = 300, **options: Any) -> None:
+        with rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # publishers refuse Type 3
+            super().savefig(*arguments, dpi=dpi, **options)
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict, dict]:
         buffer = io.BytesIO()
@@ -59,11 +60,43 @@ def pictures(panels: Titled, columns: int = 3, *, key: bool = False) -> Figure:
         axis.imshow(picture)
         axis.set_title(title, fontsize=11)
     if key:
-        figure.add_key()
+        shrink, fraction = min(1, 2.5 / size[0]), 0.1 / size[1]
+        figure.add_key(ax=figure.axes, pad=0.01, aspect=25, shrink=shrink, fraction=fraction)
     figure.set_label("Pictures of: " + "; ".join(" ".join(title.split()) for title, _ in titled))
     return figure
 
 
-def wrap(text: str, inches: float) -> str:
+def table_of_pictures(
+    headings: Sequence[str], rows: Sequence[tuple[str, Sequence[np.ndarray]]]
+) -> Figure:
+    """Each row's pictures, which have one size, below its whole caption."""
+    gap, line, page = 0.04, 0.17, min(_PRINT_WIDTH, 2.4 * len(headings))  # inches
+    width = (page - gap * (len(headings) + 1)) / len(headings)
+    titles = [wrap(heading, width, 9) for heading in headings]
+    captions = [wrap(caption, page, 9) for caption, _ in rows]
+    heights = [width * min(1.5, row[0].shape[0] / row[0].shape[1]) for _, row in rows]
+    above = [line * (caption.count("\n") + 1) + 2 * gap for caption in captions]
+    top = line * max(title.count("\n") + 1 for title in titles) + gap
+    tall = top + sum(above) + sum(heights) + 0.45
+    figure = PhotoFigure((page, tall), dpi=140)
+    lefts = (gap + (width + gap) * np.arange(len(headings))) / page
+    for left, title in zip(lefts, titles, strict=True):
+        figure.text(left + width / page / 2, 1 - gap / tall, title, ha="center", va="top", size=9)
+    for (_, row), caption, space, height in zip(rows, captions, above, heights, strict=True):
+        figure.text(
+            lefts[0], 1 - (top + space - gap) / tall, caption, va="bottom", size=9, style="italic"
+        )
+        top += space + height
+        for left, picture in zip(lefts, row, strict=True):
+            axis = figure.add_axes((left, 1 - top / tall, width / page, height / tall))
+            axis.imshow(picture)
+            axis.axis("off")
+    figure.add_key(cax=figure.add_axes((0.5 - 1 / page, 0.24 / tall, 2 / page, 0.1 / tall)))
+    figure.set_label(f"{', '.join(headings)}, for: " + "; ".join(text for text, _ in rows))
+    return figure
+
+
+def wrap(text: str, inches: float, points: float = 11) -> str:
     """All of `text`, in lines that fit."""
-    return to_label("\n".join(textwrap.fill(line, int(11 * inches)) for line in text.split("\n")))
+    length = max(1, int(121 * inches / points))
+    return to_label("\n".join(textwrap.fill(line, length) for line in text.split("\n")))

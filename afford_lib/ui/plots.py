@@ -1,6 +1,7 @@
 """The figures that show photos. Each function returns a matplotlib Figure."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,20 @@ from matplotlib.ticker import MaxNLocator
 from afford_lib import overlay
 from afford_lib.datasets.annotations import AFFORDANCE_TYPES, read_annotations
 from afford_lib.datasets.layouts import load_dataset
-from afford_lib.datasets.samples import Dataset, sample_key
+from afford_lib.datasets.samples import Dataset, Sample, sample_key
+from afford_lib.errors import InputError
+from afford_lib.evaluation.evaluate import Given
+from afford_lib.evaluation.methods import Method, answerer, usual_given
+from afford_lib.evaluation.rivals import Answer
 from afford_lib.evaluation.statistics import summarize
 from afford_lib.pipeline import WorldAfford
-from afford_lib.prediction import Prediction
+from afford_lib.prediction import Prediction, enlarge
 from afford_lib.storage.files import StrPath
 from afford_lib.storage.images import load_photo, resize_mask
 from afford_lib.storage.markup import to_label
-from afford_lib.ui.figures import pictures
+from afford_lib.ui.figures import pictures, table_of_pictures
 
-_SIDE = 512
+_SIDE, _MOST_ROWS, _MOST_METHODS = 512, 24, 10
 
 
 def grounding(result: Prediction) -> Figure:
@@ -57,20 +62,54 @@ def predictions(results: Sequence[Prediction], columns: int = 2) -> Figure:
     return pictures(list(zip(titles, maps, strict=True)), columns, key=True)
 
 
+def comparison(
+    methods: Mapping[str, Method],
+    samples: Iterable[Sample] | StrPath,
+    *,
+    given: Given | None = None,
+) -> Figure:
+    """Samples down; the photo, the truth and each method across, as in the paper's Figure 7.
+
+    A method is whatever `evaluate` takes. `figure.savefig("figure.pdf")` is 7 inches wide.
+    """
+    if isinstance(samples, str | os.PathLike):
+        samples = load_dataset(samples)
+    shown = Dataset("the samples", samples)
+    if not isinstance(methods, Mapping) or not 0 < len(methods) <= _MOST_METHODS:
+        raise InputError(f"comparison takes a dict of 1 to {_MOST_METHODS} methods by name.")
+    if not 0 < len(shown) <= _MOST_ROWS:
+        raise InputError(
+            f"comparison draws 1 to {_MOST_ROWS} samples, not {len(shown)}; slice them."
+        )
+    askers = [answerer(method, shown, given or usual_given(shown)) for method in methods.values()]
+    rows = []
+    for sample in shown:
+        pixels = overlay.shrink(load_photo(sample.image).pixels, _SIDE)
+        panels = [_with_map(pixels, sample.truth(), "nothing serves")]
+        panels += [_with_map(pixels, ask(sample), "not found") for ask in askers]
+        rows.append((sample.instruction, [pixels, *panels]))
+    return table_of_pictures(["photo", "truth", *map(str, methods)], rows)
+
+
+def _with_map(pixels: np.ndarray, answer: Answer, if_empty: str) -> np.ndarray:
+    heat = answer.heatmap if isinstance(answer, Prediction) else answer
+    if not heat.any():
+        return overlay.with_note(pixels, if_empty)
+    return overlay.with_heat(pixels, enlarge(heat, pixels.shape[:2]))
+
+
 def cases(model: WorldAfford, dataset: Dataset, scores: pd.DataFrame, count: int = 4) -> Figure:
     """The best and the worst samples by KLD, with the truth outlined in white."""
     samples = {sample_key(sample): sample for sample in dataset}
     ranked = scores.dropna(subset="kld").sort_values("kld")
     count = max(1, min(count, len(ranked) // 2))
-    panels = []
+    given = scores.attrs.get("dataset", {}).get("given", "instruction")
+    ask, panels = answerer(model, dataset, given), []
     for word, rows in (("best", ranked.head(count)), ("worst", ranked[count:].tail(count)[::-1])):
         for row in rows.itertuples():
             sample = samples[row.sample]
-            if scores.attrs.get("dataset", {}).get("given") == "action":
-                heat = model.localize_action(sample.image, str(sample.action))
-            else:
-                heat = model.predict(sample.image, sample.instruction).heatmap
-            pixels = overlay.with_heat(overlay.shrink(load_photo(sample.image).pixels, _SIDE), heat)
+            pixels = overlay.shrink(load_photo(sample.image).pixels, _SIDE)
+            pixels = _with_map(pixels, ask(sample), "not found")
             pixels = overlay.with_outlines(pixels, [sample.truth() > 0.5], [(255, 255, 255)])
             panels.append((f"{sample.instruction}\n{word}: KLD {row.kld:.2f}", pixels))
     return pictures(panels, count, key=True)

@@ -39,7 +39,7 @@ def ablate(
     if (against := against or next(iter(variants))) not in variants:
         raise InputError(f"against={against!r} is none of {', '.join(variants)}.")
     scores = score_variants(variants, dataset, given)
-    paired = results_table(scores, measures, against).add_prefix("Δ ")
+    paired = results_table(scores, measures, against)[list(measures)].add_prefix("Δ ")
     return results_table(scores, measures).join(paired).fillna("")
 
 

@@ -65,9 +65,11 @@ def prototypes(model: WorldAfford, dataset: StrPath, count: int = 2) -> Panels:
     for index in list(one_an_action.values())[:count]:
         paths, action, _ = samples.choose(index)
         pixels = np.stack([_squashed(path, info.side) for path in paths])
-        views = descriptors(localizer.dino, pixels, info.beta)[None]
+        views = descriptors(localizer.dino, pixels, info.beta, info.keys)[None]
         label = torch.tensor([localizer.channel(action)], device=views.device)
-        selection = read_batch(localizer.network, views, label, recipe.saliency_heads)[3]
+        selection = read_batch(
+            localizer.network, views, label, recipe.saliency_heads, localizer.dino.hardware
+        )[3]
         grid, scores = views.shape[2:4], selection.scores[0]
         active = selection.active[0, 0].reshape(grid).cpu().numpy()
         panels.append((f"{action}: exocentric patches", overlay.with_heat(pixels[0], active)))
@@ -91,4 +93,4 @@ def _trainset(dataset: StrPath) -> agd20k.WeakPhotos:
 
 
 def _squashed(path: StrPath, side: int) -> np.ndarray:
-    return resize_photo(load_photo(path).pixels, (side, side))
+    return resize_photo(load_photo(path).pixels, (side, side), "bilinear")
