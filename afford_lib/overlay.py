@@ -24,7 +24,7 @@ def heat_colours() -> np.ndarray:
     from matplotlib import colormaps
 
     levels = np.linspace(0, 1, 256)
-    colours = colormaps["plasma"](0.3 + 0.7 * levels)[:, :3]
+    colours = colormaps["plasma"](0.15 + 0.8 * levels)[:, :3]
     return np.column_stack([colours, 0.75 * np.minimum(1, 2 * levels)])
 
 

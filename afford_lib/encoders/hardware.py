@@ -31,9 +31,13 @@ class Hardware:
 
     def place(self, network: torch.nn.Module) -> Any:
         """A frozen `network` on the device. Its matrices are cast once, not by each autocast."""
-        for layer in network.modules():
-            if self.precision == "bf16" and isinstance(layer, torch.nn.Linear):
+        for layer in network.modules() if self.precision == "bf16" else ():
+            if isinstance(layer, torch.nn.Linear):
                 layer.to(torch.bfloat16)
+            # Copying the rest frees the mapped file. A large vocabulary is better left in it.
+            for weights in layer.parameters(recurse=False):
+                if weights.dtype == torch.float32 and len(weights) < 10_000:
+                    weights.data = weights.data.clone()
         return network.eval().requires_grad_(False).to(self.device)
 
     def autocast(self) -> torch.autocast:
