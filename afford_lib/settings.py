@@ -43,6 +43,7 @@ class Settings(BaseModel):
     llm_options: dict[str, Any] = {}
     llm_sees_photo: bool = False
     llm_replies: str | None = None
+    llm_replay_only: bool = False
     k: int | None = Field(None, ge=1, le=16)
     prompting: Literal["plan", "chain", "direct"] = "plan"
     object_prompt: str = OBJECT_PROMPT

@@ -1,5 +1,7 @@
 """Our forward passes against the libraries' own."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -31,10 +33,24 @@ def assert_matches(folder, reference, mlp_outputs, beta):
         layer.register_forward_hook(
             lambda _, __, x: beta * x + (1 - beta) * x.mean(1, keepdim=True)
         )
+    layers = dict(reference.named_modules())
+    key, keys = [layers[name] for name in layers if name.endswith((".key", ".k_proj"))][-1], []
+    key.register_forward_hook(lambda _, __, x: keys.append(x[0, 1:]))
+    reference.set_attn_implementation("eager")
     with torch.no_grad():
-        expected = reference.eval()(CPU.batch(PIXELS)).last_hidden_state[:, 1:]
-    tokens = Dino(str(folder), CPU).encode(PIXELS, beta).tokens.flatten(1, 2)
-    torch.testing.assert_close(tokens[..., -384:], expected, atol=2e-3, rtol=1e-3)
+        theirs = reference.eval()(CPU.batch(PIXELS), output_attentions=True)
+    ours = Dino(str(folder), CPU).encode(PIXELS, beta)
+
+    def by_head(values):
+        return values.view(-1, 64, 6).mT.flatten(1)
+
+    for found, expected in (
+        (ours.tokens[..., -384:].flatten(0, 2), theirs.last_hidden_state[0, 1:]),
+        (by_head(ours.keys), keys[0]),
+        (by_head(ours.unbiased_keys), keys[0] - key.bias),
+        (100 * ours.attention.flatten(0, 2), 100 * theirs.attentions[-1][0, :, 0, 1:].T),
+    ):
+        torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-3)
 
 
 def mlp_outputs(network):
@@ -48,8 +64,8 @@ def mlp_outputs(network):
 @pytest.mark.parametrize("beta", [1, 0.88])
 def test_dino_v1_on_its_real_architecture(tmp_path, beta):
     config = transformers.ViTConfig(hidden_size=384, num_attention_heads=6, intermediate_size=1536)
-    reference = transformers.ViTModel(config, add_pooling_layer=False)
-    reference.save_pretrained(tmp_path)
+    transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(tmp_path)
+    reference = transformers.ViTModel.from_pretrained(tmp_path, layer_norm_eps=1e-6)
     torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
     (tmp_path / "model.safetensors").unlink()
     assert_matches(tmp_path, reference, mlp_outputs(reference), beta)
@@ -93,6 +109,19 @@ def test_fused_sam_attention_matches_the_stock_block(index):
         torch.testing.assert_close(
             ours + block.mlp(block.norm2(ours)), block(grid), atol=1e-3, rtol=1e-3
         )
+
+
+@pytest.mark.real
+def test_the_papers_automatic_masks(model, monkeypatch, tmp_path):
+    import segment_anything
+
+    monkeypatch.setenv("AFFORD_CACHE", str(tmp_path))
+    sparse = partial(segment_anything.SamAutomaticMaskGenerator, points_per_side=3)
+    monkeypatch.setattr(segment_anything, "SamAutomaticMaskGenerator", sparse)
+    paper = model.with_settings(proposals="automatic", selection="eq3")
+    regions = paper.predict(COFFEE, "x", plan=al.Plan.parse("hold: cup")).regions
+    assert {region.score for region in regions} == {1}  # Eq. 3 over one object
+    assert any(region.mask[150, 290] and region.mask.mean() < 0.6 for region in regions)
 
 
 def test_any_open_clip_model_from_a_file(tmp_path):

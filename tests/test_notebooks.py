@@ -16,7 +16,8 @@ from afford_lib.experiments.execution import execute
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALLER = {
     "02_arcot_prompts": {"limit": 8},
-    "05_beta_sweep": {"betas": [1.0], "seeds": [0], "training": {"epochs": 1}},
+    "03_grounding_threshold": {"max_masks": 4},
+    "05_beta_sweep": {"betas": [0.88, 1], "losses": ["prototype"], "training": {"epochs": 1}},
     "08_your_own_data": {"epochs": 1},
 }
 
@@ -37,7 +38,8 @@ def test_it_is_committed_in_good_order(path):
     (parameters,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
     for assignment in ast.parse(parameters.source).body:
         ast.literal_eval(assignment.value)
-    assert all(cell.execution_count and "def " not in cell.source for cell in cells)
+    assert all(cell.execution_count for cell in cells)
+    assert path.stem == "09_your_own_method" or all("def " not in cell.source for cell in cells)
     assert path.stat().st_size < 1.2e6
 
 

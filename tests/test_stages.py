@@ -123,7 +123,11 @@ def test_an_ablation_of_any_variants(own, scenes):
 
 def test_table_4_takes_the_actions_and_the_objects_out_of_the_plan(own):
     paper = own.with_settings(proposals="grid", localizer_input="masked")
-    rows = al.studies.paper_variants(paper, top_of_it)
+    rows = {
+        "LMA": paper.with_settings(use_objects=False),
+        "WCB + LMO": paper.with_settings(use_actions=False),
+        "entire image": paper.with_stages(grounder=None).with_settings(localizer_input="entire"),
+    }
     plans = {row: model.predict(COFFEE, "drink").plan for row, model in rows.items()}
     assert list(map(str, plans["LMA"].sub_actions)) == ["hold object"]
     assert list(map(str, plans["WCB + LMO"].sub_actions)) == ["use somehow cup", "use somehow jug"]

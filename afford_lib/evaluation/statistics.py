@@ -17,14 +17,7 @@ from afford_lib.storage.runs import problems_in
 MASK_MEASURES = ("iou", "precision", "recall", "coverage", "giou", "ciou", "p50")
 SAMPLE_MEASURES = ("kld", "sim", "nss", "hit", *MASK_MEASURES, "absent_accuracy", "false_not_found")
 _OF_PLANS = ("first", "in_three", "right")
-MEASURES = (
-    *SAMPLE_MEASURES,
-    *_OF_PLANS,
-    "object_precision",
-    "object_recall",
-    "failed",
-    "trained_on",
-)
+MEASURES = (*SAMPLE_MEASURES, *_OF_PLANS, "failed", "trained_on")
 DEFAULT_MEASURES = ("kld", "sim", "nss", "hit")
 _UNBOUNDED = ("kld", "nss")
 _YES_OR_NO = (

@@ -97,7 +97,12 @@ def automatic(sam: Sam, photo: Photo) -> np.ndarray:
     shape = fit(photo.pixels.shape, 256)
     # The generator makes float64 tensors, which MPS lacks.
     network = copy.deepcopy(sam.network).cpu() if sam.hardware.device.type == "mps" else sam.network
-    found = SamAutomaticMaskGenerator(network).generate(photo.pixels)
+    # Nor can it take bf16.
+    widening = network.mask_decoder.register_forward_hook(
+        lambda *call: [t.float() for t in call[2]]
+    )
+    with widening, sam.hardware.autocast():
+        found = SamAutomaticMaskGenerator(network).generate(photo.pixels)
     masks = [resize_mask(record["segmentation"], shape) for record in found]
     return np.array([mask for mask in masks if mask.any()], dtype=bool).reshape(-1, *shape)
 

@@ -57,6 +57,8 @@ class Chat:
         if record := self.stored(messages):
             with suppress(UnusableReplyError):
                 return parse(record["reply"]), record | {"replayed": True}
+        if self.settings.llm_replay_only:
+            raise UnusableReplyError("No usable reply to this prompt is stored.")
         if self.settings.llm == PAPER_LLM:
             raise LLMError(
                 "The paper's chat model has been shut down, and no reply of its is stored. Choose "

@@ -22,8 +22,9 @@ from afford_lib.evaluation.statistics import summarize
 from afford_lib.pipeline import WorldAfford
 from afford_lib.prediction import Prediction, enlarge
 from afford_lib.storage.files import StrPath
-from afford_lib.storage.images import load_photo, resize_mask
+from afford_lib.storage.images import ImageLike, load_photo, resize_mask
 from afford_lib.storage.markup import to_label
+from afford_lib.ui.diagram import diagram as diagram
 from afford_lib.ui.figures import pictures, table_of_pictures
 
 _SIDE, _MOST_ROWS, _MOST_METHODS = 512, 24, 10
@@ -31,7 +32,7 @@ _SIDE, _MOST_ROWS, _MOST_METHODS = 512, 24, 10
 
 def grounding(result: Prediction) -> Figure:
     """The photo, the proposed regions, those chosen among them, and the full-view mask."""
-    pixels = overlay.shrink(result.photo.pixels, _SIDE)
+    pixels = _small(result.photo)
     chosen = [region.coarse_mask for region in result.regions]
     proposed = chosen + [region.coarse_mask for region in result.rejected]
     best = {region.object: region.score for region in reversed(result.regions)}
@@ -62,6 +63,15 @@ def predictions(results: Sequence[Prediction], columns: int = 2) -> Figure:
     return pictures(list(zip(titles, maps, strict=True)), columns, key=True)
 
 
+def maps(panels: Mapping[str, tuple[ImageLike, np.ndarray]], columns: int = 4) -> Figure:
+    """Titled pairs of a photo and any map that covers it. Each map is scaled from 0 to 1."""
+    drawn = {
+        title: _with_map(_small(photo), np.asarray(heat, np.float32), "empty")
+        for title, (photo, heat) in panels.items()
+    }
+    return pictures(drawn, columns, key=True)
+
+
 def comparison(
     methods: Mapping[str, Method],
     samples: Iterable[Sample] | StrPath,
@@ -84,11 +94,15 @@ def comparison(
     askers = [answerer(method, shown, given or usual_given(shown)) for method in methods.values()]
     rows = []
     for sample in shown:
-        pixels = overlay.shrink(load_photo(sample.image).pixels, _SIDE)
+        pixels = _small(sample.image)
         panels = [_with_map(pixels, sample.truth(), "nothing serves")]
         panels += [_with_map(pixels, ask(sample), "not found") for ask in askers]
         rows.append((sample.instruction, [pixels, *panels]))
     return table_of_pictures(["photo", "truth", *map(str, methods)], rows)
+
+
+def _small(photo: ImageLike) -> np.ndarray:
+    return overlay.shrink(load_photo(photo).pixels, _SIDE)
 
 
 def _with_map(pixels: np.ndarray, answer: Answer, if_empty: str) -> np.ndarray:
@@ -108,8 +122,7 @@ def cases(model: WorldAfford, dataset: Dataset, scores: pd.DataFrame, count: int
     for word, rows in (("best", ranked.head(count)), ("worst", ranked[count:].tail(count)[::-1])):
         for row in rows.itertuples():
             sample = samples[row.sample]
-            pixels = overlay.shrink(load_photo(sample.image).pixels, _SIDE)
-            pixels = _with_map(pixels, ask(sample), "not found")
+            pixels = _with_map(_small(sample.image), ask(sample), "not found")
             pixels = overlay.with_outlines(pixels, [sample.truth() > 0.5], [(255, 255, 255)])
             panels.append((f"{sample.instruction}\n{word}: KLD {row.kld:.2f}", pixels))
     return pictures(panels, count, key=True)

@@ -22,7 +22,7 @@ from afford_lib.storage.images import load_photo
 
 
 def epoch(data: str, count: int | None, changes: dict[str, Any]) -> pd.DataFrame:
-    """One epoch of the paper's localizer, on live fp32 features and on cached ones."""
+    """One epoch of the paper's localizer, live in fp32, and cached in the CPU's quickest form."""
     rows = [in_process(_time_epoch, data, count, changes, kind) for kind in ("live", "cached")]
     table = pd.DataFrame(rows).set_index("case")
     return table.assign(**{"times faster": table.loc["live", "seconds"] / table["seconds"]})
@@ -41,8 +41,9 @@ def _time_epoch(data: str, count: int | None, changes: dict[str, Any], features:
     setting = agd20k.find_setting(find_data(data))
     if setting is None:
         raise InputError(f"{data} has no trainset/.")
-    fixed = {"features": features, "epochs": 2, "samples_per_epoch": count, "precision": "fp32"}
-    recipe = recipes.make_recipe("worldafford", **changes | fixed)
+    fixed = {"features": features, "epochs": 2, "samples_per_epoch": count}
+    fixed |= {"precision": "fp32"} if features == "live" else {}
+    recipe = recipes.make_recipe("worldafford", **{"precision": "auto"} | changes | fixed)
     with tempfile.TemporaryDirectory() as folder, measured(features) as row:
         fitting.fit(weak.build(agd20k.read_trainset(setting), recipe), recipe, Path(folder))
         seconds = pd.read_csv(Path(folder) / "curves.csv")["seconds"].iloc[-1]  # the first warms up

@@ -3,21 +3,25 @@
 from afford_lib.experiments.studies.ablations import (
     ablate,
     covered_by,
-    paper_variants,
     quoted_tables,
     score_variants,
 )
 from afford_lib.experiments.studies.checks import check_plans
 from afford_lib.experiments.studies.errors_by_stage import errors_by_stage
 from afford_lib.experiments.studies.kinds import cross_validate_kinds
-from afford_lib.experiments.studies.localizers import attention_density, prototypes, saliency
+from afford_lib.experiments.studies.localizers import (
+    attention_density,
+    class_attention,
+    prototypes,
+    untrained,
+)
 from afford_lib.experiments.studies.objects import (
     object_table,
     score_instances,
     score_objects,
     score_regions,
 )
-from afford_lib.experiments.studies.prompts import compare_prompting, reasoning_trace, score_plans
+from afford_lib.experiments.studies.prompts import reasoning_trace
 from afford_lib.experiments.studies.saving import save_study
 from afford_lib.experiments.studies.thresholds import best_selection, selection_scores
 
@@ -26,21 +30,19 @@ __all__ = [
     "attention_density",
     "best_selection",
     "check_plans",
-    "compare_prompting",
+    "class_attention",
     "covered_by",
     "cross_validate_kinds",
     "errors_by_stage",
     "object_table",
-    "paper_variants",
     "prototypes",
     "quoted_tables",
     "reasoning_trace",
-    "saliency",
     "save_study",
     "score_instances",
     "score_objects",
-    "score_plans",
     "score_regions",
     "score_variants",
     "selection_scores",
+    "untrained",
 ]

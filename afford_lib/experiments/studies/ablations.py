@@ -1,4 +1,4 @@
-"""Variants of a method on the same samples, and the variants of the paper's Tables 4 and 5."""
+"""Variants of a method on the same samples. The paper's own tables are quoted apart."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,13 +12,10 @@ from afford_lib.errors import InputError
 from afford_lib.evaluation.evaluate import Given, evaluate
 from afford_lib.evaluation.methods import Method
 from afford_lib.evaluation.statistics import DEFAULT_MEASURES, results_table
-from afford_lib.localization.trained import OnHead
 from afford_lib.pipeline import WorldAfford
 from afford_lib.reasoning import vocabulary
-from afford_lib.stages import Localizer
 from afford_lib.storage.files import StrPath
 
-TABLE_4 = ("none", "WCB", "LMA", "LMA + WCB", "WCB + LMO", "LMA + LMO", "LMA + WCB + LMO")
 Variants = Mapping[str, Method | Mapping[str, Any]]
 
 
@@ -55,32 +52,6 @@ def score_variants(
         for name, variant in variants.items()
     }
     return {name: evaluate(method, dataset, given=given) for name, method in methods.items()}
-
-
-def paper_variants(
-    paper: WorldAfford, without_wcb: StrPath | Localizer | None = None
-) -> dict[str, WorldAfford]:
-    """Table 4's seven rows, and Table 5's "entire image".
-
-    LMA off averages all actions' maps. LMO off keeps the `masks_without_objects` masks most
-    similar to the raw instruction. WCB off is `without_wcb`: a run trained at β = 1, or a
-    callable. Without one, those rows are left out.
-    """
-    plain = None
-    if callable(without_wcb):
-        plain = paper.with_stages(localizer=without_wcb)
-    elif without_wcb is not None:
-        plain = paper.with_settings(localizer=without_wcb)
-        betas = [m.localizer.info.beta for m in (paper, plain) if isinstance(m.localizer, OnHead)]
-        if not betas or betas[0] == 1 or betas[1] != 1:
-            raise InputError("WCB off needs one trained localizer below β = 1, and one at β = 1.")
-    rows = {
-        row: model.with_settings(use_actions="LMA" in row, use_objects="LMO" in row)
-        for row in TABLE_4
-        if (model := paper if "WCB" in row else plain)
-    }
-    whole = paper.with_stages(grounder=None).with_settings(localizer_input="entire")
-    return rows | {"entire image": whole}
 
 
 def covered_by(actions: Sequence[str], dataset: Dataset) -> list[bool]:

@@ -10,28 +10,38 @@ from afford_lib.errors import InputError
 from afford_lib.grounding.which import meanings
 from afford_lib.pipeline import WorldAfford
 from afford_lib.reasoning import vocabulary
+from afford_lib.reasoning.chat import UnusableReplyError
 from afford_lib.records import Plan, landmark_of
 from afford_lib.storage.files import StrPath, digest
 
 
-def check_plans(model: WorldAfford, table: StrPath) -> pd.DataFrame:
-    """A row for each of a CSV's: whether its plan is `right`, by the rule of its `kind`.
+def check_plans(
+    model: WorldAfford, table: StrPath, kind: str | None = None, limit: int | None = None
+) -> pd.DataFrame:
+    """A row for each of a CSV's, or the first `limit` of one `kind`: whether its plan is right.
 
-    data/corpus/README.md gives the columns and the rules. A table with no kinds holds wishes.
+    data/corpus/README.md gives the columns and the rules. A table with no kinds holds wishes. A
+    chat model's raw `reply` is kept, and one that cannot be used is wrong and marked as `failed`.
     """
-    rows = []
-    for origin, row in read_table(find_data(table), ("instruction",)):
-        plan, kind = model.plan(row["instruction"]), row.get("kind") or "wish"
-        scores = {"right": _is_right(kind, plan, row, origin)}
-        if kind == "wish":
-            scores = accuracy(_tools(plan), split_names(row["objects"]))
-        labels = {
-            "photo": digest(row["instruction"])[:16],
-            "instruction": row["instruction"],
-            "kind": kind,
-        }
-        rows.append(labels | {"plan": plan.to_text()} | scores)
-    return pd.DataFrame(rows)
+    listed = read_table(find_data(table), ("instruction",))
+    wanted = [pair for pair in listed if kind in (None, pair[1].get("kind") or "wish")]
+    return pd.DataFrame(_check(model, row, origin) for origin, row in wanted[:limit])
+
+
+def _check(model: WorldAfford, row: dict[str, str], origin: str) -> dict[str, object]:
+    text, kind, failure = row["instruction"], row.get("kind") or "wish", None
+    try:
+        plan = model.plan(text)
+    except UnusableReplyError as error:
+        plan, failure = Plan(()), str(error)
+    checked: dict[str, object] = {"photo": digest(text)[:16], "instruction": text, "kind": kind}
+    if model.settings.llm:
+        replies = "\n\n".join(exchange["reply"] for exchange in plan.trace.get("exchanges", ()))
+        checked |= {"reply": failure or replies, "failed": bool(failure)}
+    checked["plan"] = plan.to_text()
+    if kind == "wish":
+        return checked | accuracy(_tools(plan), split_names(row["objects"]))
+    return checked | {"right": not failure and _is_right(kind, plan, row, origin)}
 
 
 def accuracy(ranked: list[str], accepted: Iterable[str]) -> dict[str, bool]:

@@ -1,6 +1,6 @@
 """Looking inside the paper's localizer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,13 @@ from afford_lib.datasets.layouts import find_data
 from afford_lib.encoders.dino import Dino
 from afford_lib.encoders.hardware import Hardware
 from afford_lib.errors import InputError
-from afford_lib.localization.trained import OnHead, TrainedHead, TrainedLocate
+from afford_lib.localization.locate import LocateHead
+from afford_lib.localization.on_photo import OnPhoto
+from afford_lib.localization.trained import TrainedLocate
 from afford_lib.metrics import min_max
 from afford_lib.pipeline import WorldAfford
 from afford_lib.storage.files import StrPath
-from afford_lib.storage.images import load_photo, resize_photo
+from afford_lib.storage.images import ImageLike, load_photo, resize_photo
 
 Panels = list[tuple[str, np.ndarray]]
 
@@ -37,16 +39,21 @@ def attention_density(
     return pd.DataFrame(rows, columns=["beta", "photo", "block", "entropy"])
 
 
-def saliency(model: WorldAfford, dataset: StrPath) -> Panels:
-    """Each head's class-token attention, above its mean, on one egocentric training photo."""
+def class_attention(model: WorldAfford, photo: ImageLike) -> np.ndarray:
+    """The class token's attention in the last block, at the model's β: (heads, rows, columns)."""
     trained = _head(model)
-    info = trained.info
-    pixels = _squashed(next(iter(_trainset(dataset).egocentric.values()))[0], info.side)
-    attention = trained.dino.cached(pixels, info.beta, "attention").astype(np.float32)
-    heads = enumerate(np.moveaxis(attention, -1, 0))
-    return [
-        (f"head {index}", overlay.with_heat(pixels, head > head.mean())) for index, head in heads
-    ]
+    pixels = _squashed(photo, trained.info.side)
+    return np.moveaxis(trained.dino.cached(pixels, trained.info.beta, "attention"), -1, 0)
+
+
+def untrained(model: WorldAfford) -> Callable[[ImageLike, str], np.ndarray]:
+    """`localize_action` with the weights that the model's training began from."""
+    trained = _head(model)
+    fresh = TrainedLocate(trained.checkpoint, trained.eyes, trained.sentences)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(trained.info.training["seed"])
+        fresh.network = LocateHead(**trained.info.architecture).eval().to(trained.eyes.device)
+    return model.with_stages(localizer=OnPhoto(fresh, masked=False)).localize_action
 
 
 @torch.no_grad()
@@ -57,12 +64,10 @@ def prototypes(model: WorldAfford, dataset: StrPath, count: int = 2) -> Panels:
 
     localizer, panels = _head(model), []
     info = localizer.info
-    if not isinstance(localizer, TrainedLocate):
-        raise InputError("Only the paper's localizer has prototypes.")
     recipe = WeakRecipe(**info.training)
     samples = Epoch(_trainset(dataset), recipe, None, epoch=0)
     one_an_action = {pairing[0]: index for index, (pairing, _) in enumerate(samples.firsts)}
-    for index in list(one_an_action.values())[:count]:
+    for index in [one_an_action[a] for a in info.actions if a in one_an_action][:count]:
         paths, action, _ = samples.choose(index)
         pixels = np.stack([_squashed(path, info.side) for path in paths])
         views = descriptors(localizer.dino, pixels, info.beta, info.keys)[None]
@@ -82,15 +87,15 @@ def prototypes(model: WorldAfford, dataset: StrPath, count: int = 2) -> Panels:
     return panels
 
 
-def _head(model: WorldAfford) -> TrainedHead:
-    if not isinstance(model.localizer, OnHead):
-        raise InputError("This looks inside the kit's own localizer, which has been replaced.")
-    return model.localizer.head
+def _head(model: WorldAfford) -> TrainedLocate:
+    if not isinstance(head := getattr(model.localizer, "head", None), TrainedLocate):
+        raise InputError("This looks inside the paper's localizer, and the model has another.")
+    return head
 
 
 def _trainset(dataset: StrPath) -> agd20k.WeakPhotos:
     return agd20k.read_trainset(agd20k.find_setting(find_data(dataset)) or find_data(dataset))
 
 
-def _squashed(path: StrPath, side: int) -> np.ndarray:
+def _squashed(path: ImageLike, side: int) -> np.ndarray:
     return resize_photo(load_photo(path).pixels, (side, side), "bilinear")
