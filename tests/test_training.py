@@ -115,7 +115,7 @@ def planted(root, invert=False):
 
 
 def test_training_puts_heat_on_a_planted_part(small, tmp_path):
-    run = al.train(planted(tmp_path / "data"), features="cached", **small | {"epochs": 8})
+    run = al.train(planted(tmp_path / "data"), features="cached", **small | {"epochs": 6, "side": 160})
     assert run.scores["hit"].mean() > 0.7 and run.scores["nss"].mean() > 0.7  # chance: 0.25 and 0
     assert run.record["problem"] is None and "problem" not in al.summarize(run.scores)
 
@@ -123,7 +123,7 @@ def test_training_puts_heat_on_a_planted_part(small, tmp_path):
 def test_inverted_maps_are_named_in_the_record_and_every_table(small, tmp_path):
     data = planted(tmp_path / "data", invert=True)
     with pytest.warns(UserWarning, match="anti-correlated"):
-        run = al.train(data, features="cached", **small | {"epochs": 8})
+        run = al.train(data, features="cached", **small | {"epochs": 6, "side": 160})
     model, valset = al.WorldAfford(al.Settings(localizer=run)), data / "valset"
     tables = [
         run.scores,
