@@ -55,9 +55,10 @@ def score_variants(
 
 
 def covered_by(actions: Sequence[str], dataset: Dataset) -> list[bool]:
-    """Whether each sample's labelled use is among a checkpoint's `actions`."""
+    """Whether each sample's labelled use is among `actions`. If none is labelled, all count."""
     known = {action.replace("_", " ") for action in actions}
-    return [bool(known & _actions_of(sample)) for sample in dataset]
+    uses = [_actions_of(sample) for sample in dataset]
+    return [bool(known & own) or not any(uses) for own in uses]
 
 
 def _actions_of(sample: Sample) -> set[str]:
