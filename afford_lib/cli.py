@@ -3,6 +3,7 @@
 import argparse
 import ast
 import contextlib
+import io
 import json
 import re
 import sys
@@ -24,6 +25,8 @@ _KEYWORDS = {"true": True, "True": True, "false": False, "False": False, "null":
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a file name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(options.run(options) or 0)
     except (AffordError, pydantic.ValidationError, OSError) as error:
@@ -106,14 +109,20 @@ def _predict_folder(options: argparse.Namespace, folder: Path) -> bool:
     def handle(result: Any) -> Any:
         name = result.source.relative_to(folder)
         statuses[result.status] += 1
-        tqdm.write(redact(f"{name}: {result}"))
+        tqdm.write(f"{name}: {redact(str(result))}")
         if options.out and not result.error:
             result.save(Path(options.out, name), overwrite=options.overwrite)
         return result
 
-    if options.out and Path(options.out).expanduser().resolve() == folder.resolve():
-        raise InputError("--out must be another folder than that of the photos.")
-    results = map(handle, _model(options).predict_many(folder, options.instruction))
+    photos = al.list_photos(folder)
+    if (
+        options.out
+        and (out := Path(options.out).expanduser().resolve()) not in folder.resolve().parents
+    ):
+        photos = [path for path in photos if out not in path.resolve().parents]
+    if not photos:
+        raise InputError(f"There are no photos in {folder}{', outside --out' * bool(options.out)}.")
+    results = map(handle, _model(options).predict_many(photos, options.instruction))
     if options.out:
         al.export_coco(
             results, Path(options.out, "coco.json"), root=folder, overwrite=options.overwrite

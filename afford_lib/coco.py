@@ -25,7 +25,7 @@ def export_coco(
     root: StrPath | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write an annotation for each region. `results` may be lazy, and none of them is kept.
+    """Write an annotation for each part, or each object. `results` may be lazy; none is kept.
 
     File names are relative to `root` where they lie below it.
     """
@@ -34,44 +34,46 @@ def export_coco(
         raise FileExistsError(f"{path} exists; pass overwrite=True.")
     if masks not in ("parts", "objects"):
         raise InputError(f"masks is 'parts' or 'objects', not {masks!r}.")
-    images, annotations, unreadable = [], list[dict[str, Any]](), []
-    categories: dict[str, int] = {}
-    for number, result in enumerate(results, start=1):
-        name = _file_name(number - 1 if result.source is None else result.source, folder)
-        if result.error:
-            unreadable.append({"file_name": name, "error": result.error})
-            continue
-        height, width = result.photo.shape
-        image = {"id": number, "file_name": name, "height": height, "width": width}
-        images.append(image | {"instruction": redact(result.instruction), "status": result.status})
-        for region in result.regions:
-            step = result.step_of(region)
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": number,
-                    "category_id": categories.setdefault(region.object, len(categories) + 1),
-                    "action": step.action,
-                    "part": step.part,
-                    **_outline(region, masks),
-                }
-            )
-    content = {
-        "info": {"format_version": FORMAT_VERSION, "masks": masks, "unreadable": unreadable},
-        "images": images,
-        "annotations": annotations,
-        "categories": [{"id": number, "name": name} for name, number in categories.items()],
-    }
-    return write_atomic(path, json.dumps(content))
+    info = {"format_version": FORMAT_VERSION, "masks": masks, "complete": False, "unreadable": []}
+    content: dict[str, Any] = {"info": info, "images": [], "annotations": [], "categories": []}
+    try:
+        for number, result in enumerate(results):
+            name = _file_name(number if result.source is None else result.source, folder)
+            if result.error:
+                content["info"]["unreadable"].append({"file_name": name, "error": result.error})
+            else:
+                _add(content, result, name, masks)
+        info["complete"] = True
+    finally:  # an interruption keeps what is done
+        if info["complete"] or content["images"]:
+            write_atomic(path, json.dumps(content))
+    return path
+
+
+def _add(content: dict[str, Any], result: Prediction, name: str, masks: str) -> None:
+    images, annotations, categories = (content[n] for n in ("images", "annotations", "categories"))
+    height, width = result.photo.shape
+    image = {"id": len(images) + 1, "file_name": name, "height": height, "width": width}
+    images.append(image | {"instruction": redact(result.instruction), "status": result.status})
+    whole = ((region, result.step_of(region)) for region in result.regions)
+    for region, step in result.by_step() if masks == "parts" else whole:
+        known = [category["name"] for category in categories]
+        if region.object not in known:
+            categories.append({"id": len(known) + 1, "name": region.object})
+        ids = {"id": len(annotations) + 1, "image_id": image["id"]}
+        ids["category_id"] = [*known, region.object].index(region.object) + 1
+        labels = {"action": step.action, "part": step.part}
+        annotations.append(ids | labels | _outline(region, masks))
 
 
 def _file_name(source: Path | int, folder: Path) -> str:
     if isinstance(source, int):
         return f"frame {source}"
     whole = source.expanduser().absolute()
-    return redact(
-        (whole.relative_to(folder) if whole.is_relative_to(folder) else source).as_posix()
-    )
+    for base, start in ((folder, ""), (Path.home(), "~")):
+        if whole.is_relative_to(base):
+            return (start / whole.relative_to(base)).as_posix()
+    return whole.as_posix()
 
 
 def _outline(region: Region, masks: str) -> dict[str, Any]:

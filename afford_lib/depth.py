@@ -36,8 +36,10 @@ def read_depth(depth: Any, shape: tuple[int, int]) -> np.ndarray:
             f"{shape[1]}×{shape[0]}. Align the depth to the colour image first."
         )
     is_measured = np.isfinite(values) & (values > 0)
-    if values.dtype == np.uint16:
-        is_measured &= values < 2**16 - 1  # out of the sensor's range
+    if np.ma.isMaskedArray(depth):
+        is_measured &= ~np.ma.getmaskarray(depth).reshape(shape)
+    if values.dtype.kind != "f":
+        is_measured &= values != 2**16 - 1  # out of the sensor's range
     return np.where(is_measured, values.astype(np.float32), np.nan)
 
 

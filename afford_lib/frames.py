@@ -34,7 +34,21 @@ def list_frames(photos: StrPath | Iterable[ImageLike]) -> Iterable[ImageLike]:
     return photos
 
 
-def read_frames(images: Iterable[ImageLike]) -> Iterator[Frame]:
+def read_batches(images: Iterable[ImageLike], size: int) -> Iterator[list[Frame]]:
+    batch = []
+    try:
+        for frame in _read(images):
+            batch.append(frame)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:  # the frames that a failing camera has given are still answered
+        yield batch
+        raise
+    yield batch
+
+
+def _read(images: Iterable[ImageLike]) -> Iterator[Frame]:
     """Each is copied as it arrives, since a camera may reuse its buffer."""
     for index, image in enumerate(images):
         source = Path(image) if isinstance(image, str | os.PathLike) else index

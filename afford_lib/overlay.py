@@ -40,7 +40,7 @@ def with_marks(pixels: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
     """A dot for each mark, and its label beside it wherever that covers no dot or earlier label."""
     image = Image.fromarray(pixels)
     draw, size = ImageDraw.Draw(image, "RGBA"), max(9, round(max(image.size) / 40))
-    font = _font(size)
+    letters = font(size)
     points = [np.multiply(mark[:2], image.size) for mark in marks]
     taken = [np.r_[point - size / 3, point + size / 3] for point in points]
     for dot in taken:
@@ -48,7 +48,7 @@ def with_marks(pixels: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
     for point, (*_, label) in zip(points, marks, strict=True):
         text = " ".join(label.split())
         text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
-        extent = np.array([draw.textlength(text, font) + 0.6 * size, 1.4 * size])
+        extent = np.array([draw.textlength(text, letters) + 0.6 * size, 1.4 * size])
         for side in ((0, -1), (0, 1), (1, 0), (-1, 0)):
             corner = point + side * (extent / 2 + 0.6 * size) - extent / 2
             corner = np.minimum(corner, image.size - extent).clip(0)
@@ -57,7 +57,7 @@ def with_marks(pixels: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
                 (box[:2] < other[2:]).all() and (other[:2] < box[2:]).all() for other in taken
             ):
                 draw.rounded_rectangle(box.tolist(), size / 4, (0, 0, 0, 170))
-                draw.text(tuple(corner + extent / 2), text, "white", font, "mm")
+                draw.text(tuple(corner + extent / 2), text, "white", letters, "mm")
                 taken.append(box)
                 break
     return np.array(image)
@@ -66,13 +66,17 @@ def with_marks(pixels: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
 def with_note(pixels: np.ndarray, text: str) -> np.ndarray:
     """`text` on a band across the bottom, large enough for a small panel."""
     image = Image.fromarray(pixels)
-    draw, (width, height), size = ImageDraw.Draw(image, "RGBA"), image.size, 1 + image.width // 12
+    draw, (width, height), size = (
+        ImageDraw.Draw(image, "RGBA"),
+        image.size,
+        1 + min(image.width // 12, image.height // 3),
+    )
     draw.rectangle((0, height - 1.5 * size, width, height), (0, 0, 0, 170))
-    draw.text((width / 2, height - 0.75 * size), text, "white", _font(size), "mm")
+    draw.text((width / 2, height - 0.75 * size), text, "white", font(size), "mm")
     return np.array(image)
 
 
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.FreeTypeFont:
     from matplotlib import get_data_path
 
     return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)

@@ -1,7 +1,6 @@
 """WorldAfford: reason, ground, localize."""
 
 import copy
-import itertools
 from collections.abc import Iterable, Iterator, Sized
 from contextvars import ContextVar
 from dataclasses import replace
@@ -16,7 +15,7 @@ from tqdm import tqdm
 from afford_lib import stages
 from afford_lib.configuration import Configuration
 from afford_lib.errors import InputError
-from afford_lib.frames import Frame, list_frames, read_frames
+from afford_lib.frames import Frame, list_frames, read_batches
 from afford_lib.grounding.whole_photo import whole_photo
 from afford_lib.localization import aggregation
 from afford_lib.prediction import Prediction, StepMap, enlarge
@@ -97,7 +96,7 @@ class WorldAfford:
         if batch_size < 1:
             raise InputError("batch_size must be at least 1.")
         total = len(images) if isinstance(images, Sized) else None
-        answers = self._answer_frames(read_frames(images), instruction, plan, batch_size)
+        answers = self._answer_frames(read_batches(images, batch_size), instruction, plan)
         return iter(tqdm(answers, "photos", total, disable=not progress, mininterval=1))
 
     def plan(self, instruction: str) -> Plan:
@@ -183,9 +182,9 @@ class WorldAfford:
         return self.replaced_stages().get("localizer") or self._configuration.action_localizer()
 
     def _answer_frames(
-        self, frames: Iterator[Frame], instruction: str, plan: Plan | None, batch_size: int
+        self, batches: Iterator[list[Frame]], instruction: str, plan: Plan | None
     ) -> Iterator[Prediction]:
-        while batch := list(itertools.islice(frames, batch_size)):
+        for batch in batches:
             if is_kit(self.grounder) and hasattr(self.grounder, "look_ahead"):
                 self.grounder.look_ahead([frame.photo for frame in batch if not frame.error])
             for frame in batch:

@@ -39,6 +39,12 @@ def enlarge(coarse: np.ndarray | None, shape: tuple[int, int]) -> np.ndarray:
     return heat / heat.max() if heat.any() else heat
 
 
+def _on_object(region: Region) -> np.ndarray:
+    """Its part, less what spills onto the background; all of it, if it sticks out as a knob may."""
+    part = region.part_mask
+    return inside if (inside := part & region.mask).any() else part
+
+
 @dataclass(frozen=True, eq=False)
 class StepMap:
     """Where to carry out one sub-action."""
@@ -120,6 +126,18 @@ class Prediction:
 
         return max(own, key=heat_there).sub_action if own else SubAction("use", region.object)
 
+    def by_step(self, index: int | None = None) -> list[tuple[Region, SubAction]]:
+        """Each region once for each of its steps, or for `steps[index]`, with that step's part."""
+        pairs = []
+        for region in self.regions:
+            own = [s for s in self.steps if s.sub_action.object == region.object]
+            if index is None and len(own) < 2:
+                pairs.append((region, self.step_of(region)))
+            else:
+                wanted = (s for s in own if index is None or s is self.steps[index])
+                pairs += [(replace(region, heat=s.coarse), s.sub_action) for s in wanted]
+        return [(region, step) for region, step in pairs if region.point]
+
     def points_3d(self, depth: Any, intrinsics: Any) -> np.ndarray:
         """(regions, 3): each point in the camera's frame (x right, y down) and the depth's unit.
 
@@ -127,7 +145,7 @@ class Prediction:
         (fx, fy, cx, cy). Holes near a point are skipped, and a part with no depth gives NaN.
         """
         values, camera = read_depth(depth, self.photo.shape), read_intrinsics(intrinsics)
-        points = [lift(r.point, r.part_mask, values, camera) for r in self.regions]
+        points = [lift(r.point, _on_object(r), values, camera) for r in self.regions]
         return np.array(points).reshape(-1, 3)
 
     def overlay(self, step: int | None = None, side: int = 1024, marks: bool = True) -> Image.Image:
@@ -141,16 +159,10 @@ class Prediction:
         return Image.fromarray(overlay.with_marks(pixels, self._marks(step)) if marks else pixels)
 
     def _marks(self, index: int | None) -> list[Mark]:
-        if index is None:
-            pairs = [(region, self.step_of(region)) for region in self.regions]
-        else:
-            one = self.steps[index]
-            own = (region for region in self.regions if region.object == one.sub_action.object)
-            pairs = [(replace(region, heat=one.coarse), one.sub_action) for region in own]
         height, width = self.photo.shape
         return [
             (point[0] / width, point[1] / height, f"{step.action} · {step.part or step.object}")
-            for region, step in pairs
+            for region, step in self.by_step(index)
             if (point := region.point)
         ]
 

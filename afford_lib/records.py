@@ -26,6 +26,7 @@ from afford_lib.storage.images import (
 
 MAX_INSTRUCTION = 1000  # characters
 MAX_OBJECTS = 50
+_FAINTEST = 0.001
 ANY_ACTION = "use somehow"  # asks a localizer for all that it knows
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -209,7 +210,8 @@ class Region:
         if self.others:
             owner, _ = nearest_region([self, *self.others], fit(self.shape, 192))
             own = own * resize_mask(owner == 0, own.shape)
-        return own / own.max() if own.any() else own
+        is_lit = own.max() > _FAINTEST * self.heat.max()  # and not just another region's tail
+        return own / own.max() if is_lit else np.zeros_like(own)
 
 
 class Regions(list[Region]):

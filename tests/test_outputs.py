@@ -89,6 +89,32 @@ def test_pycocotools_reads_a_batch_back(own, result, tmp_path, masks, field):
     assert len(coco.dataset["info"]["unreadable"]) == len(coco.loadRes([found]).anns) == 1
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_each_step_has_its_own_part_and_a_failing_stream_loses_nothing(own, tmp_path):
+    def camera():
+        yield photo
+        raise OSError("unplugged")
+
+    def stripe(image, step, regions):
+        return np.eye(4)[1 if step.action == "hold" else 3][:, None] * np.ones(6)
+
+    Image.open(COFFEE).save(photo := tmp_path / "fw_camera_1700000000123456.png")
+    plan, path = al.Plan.parse("hold: cup | drink from: cup"), tmp_path / "coco.json"
+    results = own.with_stages(localizer=stripe).predict_many(camera(), "x", plan=plan, batch_size=8)
+    with pytest.raises(OSError, match="unplugged"):
+        al.export_coco(results, path, root=tmp_path)
+    coco = COCO(path)
+    tops = {found["action"]: found["bbox"][1] for found in coco.anns.values()}
+    assert tops == {"hold": 100, "drink from": 300} and not coco.dataset["info"]["complete"]
+    assert coco.imgs[1]["file_name"] == photo.name
+
+
+def test_the_background_gives_no_depth_to_a_glass(own):
+    result = own.with_stages(localizer=lambda *_: np.ones((4, 6))).predict(COFFEE, "drink")
+    for hole in (0, 65535):
+        assert np.isnan(result.points_3d(np.where(result.foreground, hole, 3000), CAMERA)).all()
+
+
 def test_the_command_takes_a_folder(own, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cli, "_model", lambda _: own)
     for name in ("a.jpg", "a.png"):

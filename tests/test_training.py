@@ -115,7 +115,9 @@ def planted(root, invert=False):
 
 
 def test_training_puts_heat_on_a_planted_part(small, tmp_path):
-    run = al.train(planted(tmp_path / "data"), features="cached", **small | {"epochs": 6, "side": 160})
+    run = al.train(
+        planted(tmp_path / "data"), features="cached", **small | {"epochs": 6, "side": 160}
+    )
     assert run.scores["hit"].mean() > 0.7 and run.scores["nss"].mean() > 0.7  # chance: 0.25 and 0
     assert run.record["problem"] is None and "problem" not in al.summarize(run.scores)
 

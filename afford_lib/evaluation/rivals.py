@@ -30,9 +30,9 @@ def answer_by_function(
 ) -> Answer:
     text = str(sample.action) if given == "action" else sample.instruction
     answer = function(load_image(sample.image), text)
-    if not isinstance(answer, Prediction):
-        return _fit(answer, sample, "The function's map")
     shape = photo_facts(sample.image).shape
+    if not isinstance(answer, Prediction):
+        return over_photo(answer, shape, "The function's map")
     check_proportions(answer.photo.shape, shape, "The function's prediction")
     return answer
 
@@ -71,11 +71,10 @@ def _read_map(path: Path, sample: Sample) -> np.ndarray:
         values = np.load(path) if path.suffix.lower() == ".npy" else load_mask(path, soft=True)
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"{sample.origin}: cannot read {path}: {error}") from error
-    return _fit(values, sample, f"{sample.origin}: {path}")
+    return over_photo(values, photo_facts(sample.image).shape, f"{sample.origin}: {path}")
 
 
-def _fit(values: Any, sample: Sample, name: str) -> np.ndarray:
+def over_photo(values: Any, shape: tuple[int, int], name: str) -> np.ndarray:
     """At the photo's size. A square map is taken to cover the squashed photo, as most nets' do."""
     heat = as_map(values, name)
-    shape = photo_facts(sample.image).shape
     return resize_map(heat, shape) if len(set(heat.shape)) == 1 else match_shape(heat, shape, name)

@@ -59,8 +59,9 @@ class Run:
     @cached_property
     def problem(self) -> str | None:
         """Why its weights should not be trusted, if it is a training that went wrong."""
-        is_training = self.record["kind"] == "training"
-        return _problem(self.table("curves"), self.table("scores")) if is_training else None
+        if "problem" in self.record or self.record["kind"] != "training":
+            return self.record.get("problem")
+        return _problem(self.table("curves"), self.table("scores"))  # 0.1.0 did not record it
 
     def table(self, name: str) -> pd.DataFrame:
         """Any of the run's CSV files, such as "curves"; empty if it has none."""

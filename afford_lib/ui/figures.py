@@ -72,7 +72,8 @@ def table_of_pictures(
     """Each row's pictures, which have one size, below its whole caption."""
     gap, line, page = 0.04, 0.17, min(_PRINT_WIDTH, 2.4 * len(headings))  # inches
     width = (page - gap * (len(headings) + 1)) / len(headings)
-    titles = [wrap(heading, width, 9) for heading in headings]
+    small = min(9, 11 * width)  # points
+    titles = [wrap(heading, width, small) for heading in headings]
     captions = [wrap(caption, page, 9) for caption, _ in rows]
     heights = [width * min(1.5, row[0].shape[0] / row[0].shape[1]) for _, row in rows]
     above = [line * (caption.count("\n") + 1) + 2 * gap for caption in captions]
@@ -81,7 +82,9 @@ def table_of_pictures(
     figure = PhotoFigure((page, tall), dpi=140)
     lefts = (gap + (width + gap) * np.arange(len(headings))) / page
     for left, title in zip(lefts, titles, strict=True):
-        figure.text(left + width / page / 2, 1 - gap / tall, title, ha="center", va="top", size=9)
+        figure.text(
+            left + width / page / 2, 1 - gap / tall, title, ha="center", va="top", size=small
+        )
     for (_, row), caption, space, height in zip(rows, captions, above, heights, strict=True):
         figure.text(
             lefts[0], 1 - (top + space - gap) / tall, caption, va="bottom", size=9, style="italic"
@@ -98,5 +101,6 @@ def table_of_pictures(
 
 def wrap(text: str, inches: float, points: float = 11) -> str:
     """All of `text`, in lines that fit."""
-    length = max(1, int(121 * inches / points))
+    letter = overlay.font(100).getlength(text or " ") / max(len(text), 1) * points / 7200  # inches
+    length = max(1, int(0.9 * inches / max(letter, 0.01)))
     return to_label("\n".join(textwrap.fill(line, length) for line in text.split("\n")))

@@ -17,7 +17,7 @@ from afford_lib.datasets.samples import Dataset, Sample, sample_key
 from afford_lib.errors import InputError
 from afford_lib.evaluation.evaluate import Given
 from afford_lib.evaluation.methods import Method, answerer, usual_given
-from afford_lib.evaluation.rivals import Answer
+from afford_lib.evaluation.rivals import Answer, over_photo
 from afford_lib.evaluation.statistics import summarize
 from afford_lib.pipeline import WorldAfford
 from afford_lib.prediction import Prediction, enlarge
@@ -65,10 +65,11 @@ def predictions(results: Sequence[Prediction], columns: int = 2) -> Figure:
 
 def maps(panels: Mapping[str, tuple[ImageLike, np.ndarray]], columns: int = 4) -> Figure:
     """Titled pairs of a photo and any map that covers it. Each map is scaled from 0 to 1."""
-    drawn = {
-        title: _with_map(_small(photo), np.asarray(heat, np.float32), "empty")
-        for title, (photo, heat) in panels.items()
-    }
+    drawn = {}
+    for title, (image, values) in panels.items():
+        photo = load_photo(image)
+        heat = over_photo(values, photo.shape, f"The map of {title!r}")
+        drawn[str(title)] = _with_map(_small(photo), heat, "empty")
     return pictures(drawn, columns, key=True)
 
 
