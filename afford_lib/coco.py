@@ -34,13 +34,18 @@ def export_coco(
         raise FileExistsError(f"{path} exists; pass overwrite=True.")
     if masks not in ("parts", "objects"):
         raise InputError(f"masks is 'parts' or 'objects', not {masks!r}.")
-    info = {"format_version": FORMAT_VERSION, "masks": masks, "complete": False, "unreadable": []}
+    info: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "masks": masks,
+        "complete": False,
+        "unreadable": [],
+    }
     content: dict[str, Any] = {"info": info, "images": [], "annotations": [], "categories": []}
     try:
         for number, result in enumerate(results):
             name = _file_name(number if result.source is None else result.source, folder)
             if result.error:
-                content["info"]["unreadable"].append({"file_name": name, "error": result.error})
+                info["unreadable"].append({"file_name": name, "error": result.error})
             else:
                 _add(content, result, name, masks)
         info["complete"] = True

@@ -70,13 +70,27 @@ def test_refusals(model, instruction, refused, stand_ins):
     ("instruction", "needed"),
     [
         ("make a sandwich", {"bread", "knife"}),
-        ("build a chair from planks and nails", {"saw", "plank"}),
+        ("build a chair from planks and nails", {"saw", "plank", "hammer", "nail"}),
     ],
 )
 def test_several_needs_together(model, instruction, needed):
     plan = model.plan(instruction)
     assert needed <= set(plan.objects) and len(plan.needs) >= len(needed)
     assert not {"sandwich", "chair"} & set(plan.objects)
+
+
+@real
+@pytest.mark.parametrize(
+    ("state", "name"), [("sleepy", "bed"), ("bored", "book"), ("cold", "blanket")]
+)
+def test_a_bare_state_is_a_wish(model, state, name):
+    assert name in model.plan(f"I am {state}").objects[:3]
+
+
+@real
+def test_what_is_to_be_put_somewhere_stays_unlit(model):
+    objects = model.plan("Where should I put the bananas?").objects
+    assert objects and "banana" not in objects
 
 
 @real

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 ROLES = ("other", "tool", "part", "act", "thing", "no", "near", "where", "colour", "size")
-# What is asked for: named objects (to use, to take, or any one of them), an unnamed one, several
-# together, nothing, or who knows what.
-INTENTS = ("use", "take", "either", "wish", "task", "forbid", "unclear")
+# What is asked for: named objects (to use, to take, or any one of them), an unnamed one, a place
+# for something, several objects together, nothing, or who knows what.
+INTENTS = ("use", "take", "either", "wish", "place", "task", "forbid", "unclear")
 LABELS = 6  # answers kept for each remembered phrase
 
 
@@ -49,7 +49,8 @@ class Reader(nn.Module):
             layer, 2, nn.LayerNorm(width), enable_nested_tensor=False
         )
         self.role, self.intent = nn.Linear(width, len(ROLES)), nn.Linear(width, len(INTENTS))
-        self.naming = nn.Linear(width, 1)  # a named object is the answer, or else a distraction
+        self.familiar = nn.Parameter(torch.zeros(len(INTENTS)))  # noise recalls no phrase well
+        self.naming = nn.Linear(width, 2)  # a named object is the answer, or else a distraction
         self.attend = nn.Linear(width, 3)
         self.adapt = nn.Sequential(nn.Dropout(0.2), nn.Linear(reduced + width, reduced))
         self.to_use = nn.Linear(width, text_width + 1)
@@ -66,8 +67,8 @@ class Reader(nn.Module):
     def forward(
         self, states: Tensor, mentioned: Tensor, hidden: Tensor | None = None
     ) -> Understanding:
-        """`states` is from `Sentences.tokens`. `mentioned` marks the answers that the text names,
-        and `hidden` the phrases that are not to be recalled."""
+        """`states` is from `Sentences.tokens`. `mentioned` counts what the text names of each answer,
+        and `hidden` marks the phrases that are not to be recalled."""
         is_padding, last = ~states.any(dim=2), states.chunk(2, dim=2)[1]
         halves = states.unflatten(2, (2, -1))
         words = self.project(functional.layer_norm(halves, halves.shape[3:]).flatten(2))
@@ -81,15 +82,17 @@ class Reader(nn.Module):
         )
         sharpness, by_recall, by_weights, by_meaning = self.scales
         closeness = wish @ self.phrases.T
-        alike = sharpness.exp() * closeness
-        alike = (alike if hidden is None else alike.masked_fill(hidden, -1e4)).softmax(dim=1)
+        closeness = closeness if hidden is None else closeness.masked_fill(hidden, -1)
+        alike = (sharpness.exp() * closeness).softmax(dim=1)
+        nearest = closeness.detach().topk(min(3, closeness.shape[1])).values.mean(1, keepdim=True)
+        intent = self.intent(gist[:, 0]) + 100 * (nearest - 0.45) * self.familiar
         votes = (alike[..., None] * self.shares).flatten(1)
         recalled = votes.new_zeros(len(votes), self.answers.out_features)
         recalled = recalled.index_add(1, self.labels.flatten().long(), votes)
         answers = by_recall * (recalled + 1e-6).log() + 10 * by_weights * self.answers(wish)
-        answers = answers + 2 * self.naming(gist[:, 0]) * mentioned
+        answers = answers + 2 * (self.naming(gist[:, 0])[:, None] * mentioned).sum(dim=2)
         use = self.to_use(gist[:, 2]) + 10 * by_meaning * functional.pad(meaning[:, 2], (0, 1))
-        return Understanding(self.role(words), self.intent(gist[:, 0]), answers, closeness, use)
+        return Understanding(self.role(words), intent, answers, closeness, use)
 
 
 def score_uses(use: Tensor, vectors: Tensor) -> Tensor:

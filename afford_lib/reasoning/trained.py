@@ -21,7 +21,7 @@ from afford_lib.storage import cache
 from afford_lib.storage.checkpoints import Checkpoint
 
 SHIPPED = Path(__file__).with_name("reader.safetensors")
-_NAMED_BONUS = 2  # to a task's logit, for each of its needs that the instruction names
+_NAMED_NEED = 0.1  # adds to a task's closeness, for each of its needs that the instruction names
 _QUALITIES = ("colour", "size", "where")
 _MOST_NAMED = 8  # of one role
 
@@ -48,11 +48,13 @@ def answer_names() -> tuple[str, ...]:
 
 
 def mentioned(text: str) -> Tensor:
-    """For each of `answer_names`, whether it is an object that `text` names."""
+    """For each of `answer_names`: is it an object that `text` names, and how many needs of it?"""
     words = re.findall(r"[\w-]+", text.lower())
     phrases = (" ".join(words[i : i + n]) for n in (1, 2, 3) for i in range(len(words)))
     found = {entry.name for entry in filter(None, map(vocabulary.find, phrases))}
-    return torch.tensor([name in found for name in answer_names()])
+    objects = [(entry.name in found, 0) for entry in vocabulary.entries()]
+    tasks = [(0, sum(not found.isdisjoint(need) for need in t.needs)) for t in vocabulary.tasks()]
+    return torch.tensor(objects + tasks, dtype=torch.int8)
 
 
 class TrainedReader:
@@ -77,18 +79,9 @@ class TrainedReader:
     @torch.no_grad()
     def _read(self, instruction: str) -> Read:
         tokens, mentions = self.sentences.tokens([instruction]), mentioned(instruction)
-        found, entries = (
-            self.network(tokens.states, mentions[None]),
-            vocabulary.entries(),
-        )
+        found, entries = self.network(tokens.states, mentions[None]), vocabulary.entries()
         chances, order = found.answers[0, : len(entries)].softmax(dim=0).topk(48)
-        named = {name for name, flag in zip(answer_names(), mentions.tolist(), strict=True) if flag}
-        has_named = [
-            sum(not named.isdisjoint(n) for n in task.needs) for task in vocabulary.tasks()
-        ]
-        task = int(
-            (found.answers[0, len(entries) :] + _NAMED_BONUS * torch.tensor(has_named)).argmax()
-        )
+        task = int(found.answers[0, len(entries) :].argmax())
         is_its_wording = self.network.labels[:, 0] == len(entries) + task
         intent, roles = INTENTS[found.intent.argmax()], found.roles[0].log_softmax(dim=1)
         words = _phrases(instruction, tokens.spans[0], roles)
@@ -106,7 +99,7 @@ class TrainedReader:
             },
             vocabulary.tasks()[task],
             float((found.closeness[0] * is_its_wording).max())
-            + _NAMED_BONUS / 20 * has_named[task],
+            + _NAMED_NEED * int(mentions[len(entries) + task, 1]),
             found.use[0],
         )
 
@@ -142,7 +135,7 @@ class TrainedReasoner:
         steps = [replace(step, which=_which(read, step.object, named)) for step in steps]
         targets = (
             [n for n in dict.fromkeys((*things, *named)) if n not in (*tools, *refused)]
-            if tools
+            if tools and read.intent != "place"  # what is to be put there stays unlit
             else []
         )
         steps += [SubAction(next(iter(read.words["act"]), "use"), name) for name in targets]
@@ -170,13 +163,14 @@ class TrainedReasoner:
         in_task = {name for need in task for name in need}
         if read.intent == "task" and read.task_closeness > self.task_closeness - 0.1:
             return task + [(name,) for name in named if name not in in_task], {}
-        if named and read.intent not in ("wish", "task"):
+        if named and read.intent not in ("wish", "place", "task"):
             return [tuple(named)] if read.intent == "either" else [(name,) for name in named], {}
         chances = {n: c for n, c in read.objects.items() if n not in barred and n not in things}
         best = max(chances.values())
         weights = ((name, round((c / best) ** self.softness, 2)) for name, c in chances.items())
         useful = {n: w for n, w in itertools.islice(weights, self.k) if w >= self.least_useful}
-        if read.task_closeness < self.task_closeness or in_task.isdisjoint([*chances][:5]):
+        is_like_task = read.intent != "place" and read.task_closeness >= self.task_closeness
+        if not is_like_task or in_task.isdisjoint([*chances][:5]):
             return [tuple(useful)], useful
         first = next(name for name in chances if name in in_task)
         others = [need for need in task if first not in need]

@@ -72,7 +72,11 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
         return vocabulary.rows((folder / name).read_text(encoding="utf-8"))
 
     rng = np.random.default_rng(0)
-    wishes = [_wish(marked, tuple(names.split(", "))) for marked, names in rows("wishes.txt")]
+    wishes = [
+        _wish(marked, tuple(names.split(", ")), intent)
+        for intent, file in (("wish", "wishes.txt"), ("place", "places.txt"))
+        for marked, names in rows(file)
+    ]
     named = [_named(*row) for row in rows("named.txt")]
     tasks = [
         Example(
@@ -107,16 +111,23 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
     ]
     hurried = [_hurried(e, rng) for e in written if rng.random() < 0.2 and e.intent != "unclear"]
     filled = [_hurried(e, rng) if rng.random() < 0.25 else e for e in filled]
-    phrases = crowd | purposes | {e.phrase: e.answers for e in (*wishes, *tasks)}
+    phrases = crowd | purposes | {e.phrase: _with_refused(e) for e in (*wishes, *tasks)}
     return Corpus([*written, *filled, *asked, *hurried], phrases)
 
 
-def _wish(marked: str, answers: tuple[str, ...]) -> Example:
+def _wish(marked: str, answers: tuple[str, ...], intent: str) -> Example:
     entry = vocabulary.find(answers[0])
     verbs = [words.lower().split()[0] for words, role in _MARK.findall(marked) if role == "act"]
     spoken = [use for use in (entry.uses if entry else ()) if use.action.split()[0] in verbs]
     use = (entry.name, (*spoken, *entry.uses)[0]) if entry else None
-    return Example(marked, "wish", "wish", answers, use, _MARK.sub(r"\1", marked), marked)
+    return Example(marked, intent, "wish", answers, use, _MARK.sub(r"\1", marked), marked)
+
+
+def _with_refused(example: Example) -> tuple[str, ...]:
+    """What a like wish without the refusal should recall. A plan bars refused objects anyway."""
+    refused = (words for words, role in _MARK.findall(example.marked) if role == "no")
+    known = (entry.name for entry in map(vocabulary.find, refused) if entry)
+    return tuple(dict.fromkeys((*known, *example.answers)))
 
 
 def _named(intent: str, marked: str, label: str) -> Example:

@@ -134,7 +134,7 @@ PRESETS: dict[str, Recipe] = {
     "locate": WeakRecipe(
         beta=1, epochs=15, learning_rate=0.001, pooling="mean", saliency_heads=(0, 1, 3)
     ),
-    "reasoner": ReasonerRecipe(epochs=4, batch_size=48, learning_rate=0.001),
+    "reasoner": ReasonerRecipe(epochs=6, batch_size=48, learning_rate=0.001),
     "grounder": GrounderRecipe(epochs=8, batch_size=2, learning_rate=0.003),
     "head": HeadRecipe(epochs=12, learning_rate=0.003),
     "finetune": HeadRecipe(epochs=10, learning_rate=0.001, start_from="shipped"),
