@@ -17,7 +17,12 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALLER = {
     "02_arcot_prompts": {"limit": 8},
     "03_grounding_threshold": {"max_masks": 4},
-    "05_beta_sweep": {"betas": [0.88, 1], "losses": ["prototype"], "training": {"epochs": 1}},
+    "05_beta_sweep": {
+        "betas": [0.88, 1],
+        "losses": ["prototype"],
+        "longer": {"epochs": 2},
+        "training": {"epochs": 1},
+    },
     "08_your_own_data": {"epochs": 1},
 }
 
