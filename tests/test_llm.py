@@ -200,9 +200,9 @@ def test_the_prompt_notebook_scores_each_variant_of_a_live_model(scripted, tmp_p
     model, requests = scripted(says("1. Cup: hold the cup"))
     server = {"llm": "scripted", "llm_base_url": model.settings.llm_base_url}
     manifest = str(ROOT / "data/corpus/check-tune.csv")
-    parameters = server | {"manifest": manifest, "ks": [2], "limit": 2}
+    parameters = server | {"manifest": manifest, "asked": 2, "limit": 2}
     execute(ROOT / "notebooks/02_arcot_prompts.ipynb", tmp_path / "out.ipynb", parameters, tmp_path)
-    assert "chain, other prompt 1, k = 2" in (tmp_path / "out.ipynb").read_text()
+    assert "chain, other prompt 1" in (tmp_path / "out.ipynb").read_text()
     assert any(r["messages"][-1]["content"].startswith("List 2 things") for r in requests)
 
 

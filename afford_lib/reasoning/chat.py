@@ -21,6 +21,7 @@ from afford_lib.storage.privacy import redact
 FORMAT_VERSION = 2  # 1 has neither "options" nor "photo"
 _PAPERS_OWN = "gpt-4"  # never called; only its stored replies are found under this name
 _HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length", "user-agent")
+_UNUSABLE = ".unusable"  # the suffix of a reply that is kept only to be looked at
 _RETRY_PAUSES = (0.5, 2.0)
 Messages = list[dict[str, str]]
 Parsed = TypeVar("Parsed")
@@ -39,10 +40,10 @@ class Chat:
         self._query = dict(parse_qsl(query))
         self.folder = Path(settings.llm_replies or cache_folder() / "replies").expanduser()
 
-    def stored(self, messages: Messages) -> dict[str, Any]:
+    def stored(self, messages: Messages, suffix: str = ".json") -> dict[str, Any]:
         """The record of an earlier exchange; empty if there is none, or it is damaged."""
         with suppress(OSError, ValueError, LookupError, TypeError):
-            record = json.loads(self._path(messages).read_bytes())
+            record = json.loads(self._path(messages).with_suffix(suffix).read_bytes())
             if record["checksum"] == digest(record["reply"]):
                 return dict(record)
         return {}
@@ -50,7 +51,7 @@ class Chat:
     def ask(
         self, messages: Messages, parse: Callable[[str], Parsed], **wishes: Any
     ) -> tuple[Parsed, dict]:
-        """The parsed reply, and a record of the exchange. Only a reply that parses is stored.
+        """The parsed reply, and a record of the exchange. One that does not parse is asked again.
 
         `wishes` are request fields that are dropped if the server refuses them.
         """
@@ -58,7 +59,9 @@ class Chat:
             with suppress(UnusableReplyError):
                 return parse(record["reply"]), record | {"replayed": True}
         if self.settings.llm_replay_only:
-            raise UnusableReplyError("No usable reply to this prompt is stored.")
+            if not (record := self.stored(messages, _UNUSABLE)):
+                raise UnusableReplyError("No whole reply to this prompt is stored.")
+            return self._parse(record, parse), record | {"replayed": True}
         if self.settings.llm == PAPER_LLM:
             raise LLMError(
                 "The paper's chat model has been shut down, and no reply of its is stored. Choose "
@@ -67,15 +70,25 @@ class Chat:
         record = {"format_version": FORMAT_VERSION, "server": self._server, "messages": messages}
         record = redact(record | self._extras() | self._request(messages, wishes))
         try:
-            parsed = parse(record["reply"])
+            parsed = self._parse(record, parse)
+        except UnusableReplyError:
+            self._store(self._path(messages).with_suffix(_UNUSABLE), record)
+            raise
+        self._store(self._path(messages), record)
+        return parsed, record | {"replayed": False}
+
+    def _parse(self, record: dict[str, Any], parse: Callable[[str], Parsed]) -> Parsed:
+        try:
+            return parse(record["reply"])
         except UnusableReplyError as error:
             cause = f"{error} It replied: {record['reply'][:300]!r}"
             raise self._error(cause, UnusableReplyError) from None
+
+    def _store(self, path: Path, record: dict[str, Any]) -> None:
         try:
-            write_json(self._path(messages), record | {"checksum": digest(record["reply"])})
+            write_json(path, record | {"checksum": digest(record["reply"])})
         except OSError as error:
             warn(f"Cannot save the reply ({error.strerror}).")
-        return parsed, record | {"replayed": False}
 
     @property
     def _server(self) -> str:

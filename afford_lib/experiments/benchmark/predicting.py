@@ -1,6 +1,7 @@
 """The speed and memory of `predict`, beside the paper as one would first write it."""
 
 import tempfile
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from afford_lib.settings import Settings
 from afford_lib.storage.images import load_image, load_photo
 from afford_lib.timing import stage
 
+_FRAMES = 1000
 _WISHES = (
     *("I am thirsty", "I want to sit down", "I need to cut something"),
     *("I want to wash something", "I am hungry", "I want to keep this cold"),
@@ -49,7 +51,10 @@ def speed(data: str, count: int | None, changes: dict[str, Any]) -> pd.DataFrame
 
 
 def memory(data: str, count: int | None, changes: dict[str, Any]) -> pd.DataFrame:
-    """Peak memory on a 24-megapixel photo, then over many. It uses and fills the usual cache."""
+    """Peak memory on a 24-megapixel photo, then over 1,000 frames that repeat the photos.
+
+    It uses and fills the usual cache.
+    """
     rows = in_process(_watch_memory, some_photos(data, count or 100), Settings(**changes))
     return pd.DataFrame(rows).set_index("case")
 
@@ -115,10 +120,9 @@ def _watch_memory(photos: list[Path], settings: Settings) -> list[Row]:
                 )
     del result
     rows = [row]
-    for start in range(0, len(photos), 20):
-        with measured(f"photos {start + 1} to {min(start + 20, len(photos))}") as row:
-            for index, path in enumerate(photos[start : start + 20]):
-                heatmap = model.predict(path, _WISHES[index % len(_WISHES)]).heatmap
-                row["found"] = row.get("found", 0) + heatmap.any()
+    results = model.predict_many(islice(cycle(photos), _FRAMES), _WISHES[1])
+    for start in range(0, _FRAMES, 250):
+        with measured(f"predict_many, frames {start + 1} to {start + 250}") as row:
+            row["found"] = sum(result.heatmap.any() for result in islice(results, 250))
         rows.append(row)
     return [{name: row[name] for name in ("case", "peak GB", "found")} for row in rows]

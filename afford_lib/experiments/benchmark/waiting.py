@@ -53,6 +53,10 @@ def _time_all(data: str, count: int, changes: dict[str, Any]) -> dict[str, float
         model.predict(np.fliplr(load_photo(photo).pixels), _WISH)
         evaluating = _mean_seconds(lambda _: al.evaluate(model, samples, progress=False))
         found["evaluate, a sample"] = evaluating / len(samples)
+        for size in (1, 2):  # each gets frames that no cache has met
+            frames = [np.roll(load_photo(photo).pixels, 10 * size + n, 1) for n in range(6)]
+            stream = model.predict_many(frames, _WISH, batch_size=size, progress=False)
+            found[f"predict_many, a frame in batches of {size}"] = _mean_seconds(list, [stream]) / 6
         load_image(photo).resize((6000, 4000)).save(large := Path(scratch, "large.jpg"))
         found["24 megapixels"] = _mean_seconds(lambda _: model.predict(large, _WISH).heatmap)
         twelve = [e for e in vocabulary.entries() if e.name.endswith(("chair", "table"))][:12]
