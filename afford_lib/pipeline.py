@@ -92,7 +92,7 @@ class WorldAfford:
         """
         instruction, images = check_instruction(instruction), list_frames(photos)
         if batch_size is None:
-            batch_size = 2 if self.hardware.device.type == "cpu" else 8
+            batch_size = 1 if self.hardware.device.type == "cpu" else 8  # a CPU gains nothing
         if batch_size < 1:
             raise InputError("batch_size must be at least 1.")
         total = len(images) if isinstance(images, Sized) else None

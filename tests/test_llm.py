@@ -287,3 +287,16 @@ def test_the_papers_model_is_never_called_nor_replaced(monkeypatch):
     monkeypatch.setattr("afford_lib.reasoning.chat.Chat._send", lambda *_: pytest.fail("it called"))
     with pytest.raises(al.LLMError, match="shut down.*llm='MODEL'"):
         al.WorldAfford(al.Settings.paper(ROOT / "tests/files/format1/run")).plan("I am tired")
+
+
+def test_a_need_may_come_as_one_bare_choice(scripted):
+    model, _ = scripted(says('{"needs": [{"object": "mop"}, [{"object": "bucket"}]]}'))
+    assert model.with_settings(prompting="plan").plan("mop up").needs == (("mop",), ("bucket",))
+
+
+def test_an_unusable_reply_replays_only_on_request(scripted):
+    model, requests = scripted(says('{"needs": 7}'))
+    for replay_only, asked in ((False, 1), (True, 1), (False, 2)):
+        with pytest.raises(al.LLMError, match="(?s)malformed.*It replied"):
+            model.with_settings(prompting="plan", llm_replay_only=replay_only).plan("mop up")
+        assert len(requests) == asked

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from afford_lib.reasoning.chat import UnusableReplyError
 from afford_lib.reasoning.replies import without_thinking
@@ -36,6 +36,13 @@ class Choice(BaseModel):
 class Answer(BaseModel):
     needs: list[list[Choice]] = Field(max_length=12)
     refused: list[str] = Field([], max_length=12)
+
+    @field_validator("needs", mode="before")
+    @classmethod
+    def _nest(cls, needs: Any) -> Any:
+        """Where the server does not enforce the schema, a need of one choice often comes bare."""
+        is_list = isinstance(needs, list)
+        return [[need] if isinstance(need, dict) else need for need in needs] if is_list else needs
 
 
 def response_format() -> dict[str, Any]:

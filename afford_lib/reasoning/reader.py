@@ -67,8 +67,8 @@ class Reader(nn.Module):
     def forward(
         self, states: Tensor, mentioned: Tensor, hidden: Tensor | None = None
     ) -> Understanding:
-        """`states` is from `Sentences.tokens`. `mentioned` counts what the text names of each answer,
-        and `hidden` marks the phrases that are not to be recalled."""
+        """`states` is from `Sentences.tokens`. `mentioned` counts what the text names of each
+        answer, and `hidden` marks the phrases that are not to be recalled."""
         is_padding, last = ~states.any(dim=2), states.chunk(2, dim=2)[1]
         halves = states.unflatten(2, (2, -1))
         words = self.project(functional.layer_norm(halves, halves.shape[3:]).flatten(2))

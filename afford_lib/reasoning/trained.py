@@ -112,6 +112,7 @@ class TrainedReasoner:
     softness: float = 0.22  # usefulness is this power of an object's chance over the best one's
     least_useful: float = 0.4
     task_closeness: float = 0.5  # from here up, a wish is taken to be a known task as well
+    usual_use: float = 1  # to its logit, since the corpus asks for rare uses more than people do
 
     def __call__(self, instruction: str, image: object = None) -> Plan:
         read = self.read(instruction)
@@ -190,7 +191,9 @@ class TrainedReasoner:
             use = next((use for use in uses if use.action == "hold"), Use("hold", None))
         elif uses and read.intent != "task":
             vectors = torch.from_numpy(self.read.sentences([str(use) for use in uses]))
-            use = uses[score_uses(read.use, vectors).argmax()]
+            logits = score_uses(read.use, vectors)
+            logits[0] += self.usual_use
+            use = uses[logits.argmax()]
         else:
             use = uses[0] if uses else Use(verb or "use", None)
         return SubAction(use.action, name, use.part)
