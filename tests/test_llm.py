@@ -203,7 +203,7 @@ def test_the_prompt_notebook_scores_each_variant_of_a_live_model(scripted, tmp_p
     parameters = server | {"manifest": manifest, "asked": 2, "limit": 2}
     execute(ROOT / "notebooks/02_arcot_prompts.ipynb", tmp_path / "out.ipynb", parameters, tmp_path)
     assert "chain, other prompt 1" in (tmp_path / "out.ipynb").read_text()
-    assert any(r["messages"][-1]["content"].startswith("List 2 things") for r in requests)
+    assert any(r["messages"][-1]["content"].startswith("List 3 things") for r in requests)
 
 
 def test_a_key_in_the_address_is_sent_and_never_kept(serve):

@@ -121,7 +121,8 @@ def test_the_papers_automatic_masks(model, monkeypatch, tmp_path):
     paper = model.with_settings(proposals="automatic", selection="eq3")
     regions = paper.predict(COFFEE, "x", plan=al.Plan.parse("hold: cup")).regions
     assert {region.score for region in regions} == {1}  # Eq. 3 over one object
-    assert any(region.mask[150, 290] and region.mask.mean() < 0.6 for region in regions)
+    table, cup = (67, 500), (150, 290)
+    assert any(region.mask[table] and not region.mask[cup] for region in regions)
 
 
 def test_any_open_clip_model_from_a_file(tmp_path):

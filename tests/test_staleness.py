@@ -161,7 +161,7 @@ def test_only_the_code_that_trains_makes_a_run_stale(small, tmp_path):
     harmless = [
         ("training/weak.py", "One epoch's samples.", "An epoch.\n\n   "),
         ("training/weak.py", "EXOCENTRIC = 3\n", "# A comment.\nEXOCENTRIC = 3\n"),
-        ("ui/plots.py", "_SIDE = 512", "_SIDE = 300"),
+        ("ui/plots.py", "= 512, 24", "= 300, 24"),
         ("overlay.py", "act here", "act on this"),
     ]
     assert train_after(*harmless)[:2] == (first, False)

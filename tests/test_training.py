@@ -196,11 +196,13 @@ def test_a_killed_run_resumes_to_the_same_weights(small, tmp_path, capsys):
     assert torch.equal(weights(resumed), weights(unbroken))
 
 
-def test_ddp_in_two_processes(small, monkeypatch):
+def test_ddp_in_two_processes(small, monkeypatch, tmp_path):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    run = al.train(WEAK, devices=2, features="cached", **small | {"epochs": 5})
+    run = al.train(
+        planted(tmp_path / "data"), devices=2, features="cached", **small | {"epochs": 5}
+    )
     losses = run.table("curves")["egocentric"]
-    assert len(losses) == 5 and losses.iloc[-1] < losses.iloc[0]
+    assert len(losses) == 5 and losses.iloc[-1] < 0.95 * losses.iloc[0]
 
 
 def test_a_resized_copy_of_a_training_photo_is_reported(small, tmp_path):

@@ -12,6 +12,7 @@ from afford_lib.errors import InputError
 from afford_lib.metrics import overlap
 from afford_lib.pipeline import WorldAfford
 from afford_lib.records import Plan, SubAction
+from afford_lib.storage.checkpoints import Checkpoint
 from afford_lib.storage.files import StrPath
 from afford_lib.storage.images import Photo, load_photo, resize_mask
 
@@ -22,7 +23,8 @@ _CLEAR_GAP, _CLEAR_RATIO = 0.1, 1.5  # between the instance that is meant and th
 
 def score_objects(model: WorldAfford, rooms: StrPath) -> pd.DataFrame:
     """A row for each class of each photo: its objects above 1% of the photo, matched at IoU 0.5."""
-    seen, rows = getattr(getattr(model.grounder, "info", None), "objects", ()), []
+    checkpoint = getattr(model.grounder, "checkpoint", None)
+    seen, rows = checkpoint.info.objects if isinstance(checkpoint, Checkpoint) else (), []
     for name, photo, names, masks in _classes(rooms):
         if not (true := [mask for mask in masks if mask.mean() > _LEAST_AREA]):
             continue
