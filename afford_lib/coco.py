@@ -40,33 +40,34 @@ def export_coco(
         "complete": False,
         "unreadable": [],
     }
-    content: dict[str, Any] = {"info": info, "images": [], "annotations": [], "categories": []}
+    content: dict[str, Any] = {"info": info, "images": [], "annotations": []}
+    categories: dict[str, int] = {}
     try:
         for number, result in enumerate(results):
             name = _file_name(number if result.source is None else result.source, folder)
             if result.error:
                 info["unreadable"].append({"file_name": name, "error": result.error})
             else:
-                _add(content, result, name, masks)
+                _add(content, categories, result, name, masks)
         info["complete"] = True
     finally:  # an interruption keeps what is done
         if info["complete"] or content["images"]:
+            content["categories"] = [{"id": n, "name": name} for name, n in categories.items()]
             write_atomic(path, json.dumps(content))
     return path
 
 
-def _add(content: dict[str, Any], result: Prediction, name: str, masks: str) -> None:
-    images, annotations, categories = (content[n] for n in ("images", "annotations", "categories"))
+def _add(
+    content: dict[str, Any], categories: dict[str, int], result: Prediction, name: str, masks: str
+) -> None:
+    images, annotations = content["images"], content["annotations"]
     height, width = result.photo.shape
     image = {"id": len(images) + 1, "file_name": name, "height": height, "width": width}
     images.append(image | {"instruction": redact(result.instruction), "status": result.status})
     whole = ((region, result.step_of(region)) for region in result.regions)
     for region, step in result.by_step() if masks == "parts" else whole:
-        known = [category["name"] for category in categories]
-        if region.object not in known:
-            categories.append({"id": len(known) + 1, "name": region.object})
         ids = {"id": len(annotations) + 1, "image_id": image["id"]}
-        ids["category_id"] = [*known, region.object].index(region.object) + 1
+        ids["category_id"] = categories.setdefault(region.object, len(categories) + 1)
         labels = {"action": step.action, "part": step.part}
         annotations.append(ids | labels | _outline(region, masks))
 

@@ -27,7 +27,8 @@ from afford_lib.localization.trained import HEADS, TrainedHead
 from afford_lib.reasoning import ablation
 from afford_lib.reasoning import trained as reader
 from afford_lib.reasoning.arcot import Arcot
-from afford_lib.reasoning.trained import TrainedReader, TrainedReasoner
+from afford_lib.reasoning.reading import TrainedReader
+from afford_lib.reasoning.trained import TrainedReasoner
 from afford_lib.records import Plan, Region
 from afford_lib.settings import Settings
 from afford_lib.stages import Grounder, Localizer, Reasoner

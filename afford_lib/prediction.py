@@ -156,9 +156,10 @@ class Prediction:
         pixels = overlay.shrink(self.photo.pixels, side)
         coarse = self.coarse if step is None else self.steps[step].coarse
         pixels = overlay.with_heat(pixels, enlarge(coarse, pixels.shape[:2]))
-        return Image.fromarray(overlay.with_marks(pixels, self._marks(step)) if marks else pixels)
+        return Image.fromarray(overlay.with_marks(pixels, self.marks(step)) if marks else pixels)
 
-    def _marks(self, index: int | None) -> list[Mark]:
+    def marks(self, index: int | None = None) -> list[Mark]:
+        """Each point, as shares of the photo's width and height, with its label."""
         height, width = self.photo.shape
         return [
             (point[0] / width, point[1] / height, f"{step.action} · {step.part or step.object}")

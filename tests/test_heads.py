@@ -7,6 +7,8 @@ from afford_lib.encoders.eyes import Seen, grid_for
 from afford_lib.encoders.upsampling import Upsampler, enlarge_cells, to_image
 from afford_lib.grounding import instances
 from afford_lib.grounding.decoder import ObjectDecoder, Reading
+from afford_lib.localization.part_head import PartHead, Query, _shape
+from afford_lib.reasoning.reader import Reader, Understanding
 from afford_lib.training.objects import mask_loss
 from afford_lib.training.parts import part_loss
 from afford_lib.training.views import _pooled
@@ -41,7 +43,7 @@ def test_a_names_map_does_not_depend_on_the_other_names():
 
 def test_touching_objects_are_counted_apart():
     own_cell = torch.eye(9)[4].expand(24, 16, 9)
-    embedding = 9 * (torch.arange(24) % 6 >= 3).float()[:, None]
+    embedding = (torch.arange(24) % 6 >= 3)[:, None] * torch.tensor([0.0, 0, 9, 0])
     reading = Reading(*[None] * 5, embedding, own_cell)
     logits = torch.full((16, 24), -9.0)
     logits[4:12, 4:20] = 3
@@ -65,3 +67,47 @@ def test_the_losses_are_lowest_at_the_truth_and_blind_to_the_unknown():
 def test_a_thin_part_at_a_tiles_edge_survives_pooling():
     truth = np.array([[0, 0, 1, np.nan, np.nan, np.nan]] * 2, np.float32)
     np.testing.assert_array_equal(_pooled(truth, [1, 3]), [[0, 0.5, np.nan]])
+
+
+def test_a_blind_member_gets_the_features_only_through_the_cues():
+    head = PartHead(12, 8, 8, members=1, blind=1, rivals=3, name_width=8).eval()
+    query = Query(torch.randn(4, 8), torch.randn(2, 8) / 20, torch.rand(12, 16))
+    before = head(head.prepare(seen()), query)
+    # The upsampler normalises its cells, so only the sighted member's input changes.
+    with torch.no_grad():
+        for weights in head.members[0].project.parameters():
+            weights *= 5
+    changes = (head(head.prepare(seen()), query) - before).abs().flatten(1).amax(dim=1)
+    assert changes[1] < 0.01 < 0.1 < changes[0]
+
+
+def test_shape_cues_tell_a_thin_handle_from_its_body_in_each_piece():
+    mask = torch.zeros(16, 48)
+    mask[2:14, 0:12] = mask[6:10, 12:20] = mask[2:14, 26:38] = mask[6:10, 38:46] = 1
+    cues = _shape(mask, 8, 24).view(8, 24, 4)
+    torch.testing.assert_close(cues[:, :10], cues[:, 13:23])
+    _, thickness, height, outwards = cues.permute(2, 0, 1)
+    assert thickness[4, 9] < 0 < thickness[4, 3] and outwards[4, 3] < 0 < outwards[4, 9]
+    assert height[1, 3] < 0 < height[6, 3] and not _shape(0 * mask, 8, 24).any()
+
+
+def test_small_objects_side_by_side_are_further_apart_than_the_cells_of_a_large_one():
+    cells = torch.tensor([[0.0, 0, 0, 0], [0, 0.5, 0, 0]])
+    large, small = (ObjectDecoder.same_object(cells + torch.eye(4)[3] * s)[0, 1] for s in (0, 2))
+    assert small < 0 < large
+
+
+def test_a_reader_recalls_requests_for_its_object_alone_and_survives_packing():
+    sizes = {"text_width": 4, "width": 4, "answers": 2, "phrases": 3, "reduced": 4, "requests": 3}
+    reader, stored = Reader(**sizes), Reader(**sizes)
+    stored.requests, stored.requested = (
+        torch.eye(4)[[0, 1, 0]],
+        torch.tensor([[0, 1], [0, 0], [1, 0]]),
+    )
+    stored.pack()
+    reader.load_state_dict(stored.state_dict())
+    found = Understanding(*[None] * 4, torch.zeros(1, 5), torch.eye(4)[:1])
+    uses = torch.zeros(1, 2, 4)
+    best = [reader.score_uses(found, torch.tensor([n]), uses).argmax() for n in (0, 1)]
+    assert best == [1, 0] and reader.requests.equal(torch.eye(4)[[0, 1, 0]])
+    assert reader.score_uses(found, torch.tensor([0]), uses, torch.tensor([0])).argmax() == 0

@@ -1,6 +1,7 @@
 """A small sentence encoder, which the default reasoner and the localizer both read text with."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from afford_lib.encoders.hardware import Hardware, to_half
@@ -59,6 +60,28 @@ class Sentences:
     def tokens(self, texts: Sequence[str]) -> Tokens:
         """The last answer is kept, since the localizer asks for what the reasoner just read."""
         return self._last.get(tuple(texts), lambda: self._run(texts))
+
+    def adapted(self, states: Tensor, adapters: nn.ModuleList) -> Tensor:
+        """`Tokens.states` again, with one of `adapters` before each block above the middle."""
+        if not adapters:
+            return states
+        middle, is_real = states.chunk(2, dim=2)[0], states.any(dim=2)
+        encoder, blocks = self.network.encoder, self.network.encoder.layer
+        with ExitStack() as undo, self.hardware.autocast():
+            encoder.layer = blocks[len(blocks) // 2 :]
+            undo.callback(setattr, encoder, "layer", blocks)
+            undo.enter_context(self.network.embeddings.register_forward_hook(lambda *_: middle))
+            for block, adapter in zip(encoder.layer, adapters, strict=True):
+                hook = block.register_forward_pre_hook(
+                    lambda _, given, own=adapter: (given[0] + own(given[0]), *given[1:])
+                )
+                undo.enter_context(hook)
+            last = self.network(is_real.long(), is_real.long()).last_hidden_state
+        return torch.cat([middle, last.float() * is_real[..., None]], dim=2)
+
+    @property
+    def upper_blocks(self) -> int:
+        return (len(self.network.encoder.layer) + 1) // 2
 
     @torch.no_grad()
     def _run(self, texts: Sequence[str]) -> Tokens:

@@ -16,6 +16,7 @@ from afford_lib.encoders.weights import Weights
 from afford_lib.storage.images import resize_photo
 
 PATCH = 16
+SHARPNESS = 70  # turns its cosines into logits
 _SHIPPED = Path(__file__).with_name("siglip_texts.safetensors")
 _HALF = (0.5, 0.5, 0.5)
 

@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from afford_lib.encoders.blocks import Block, Projection, look_alike
 from afford_lib.encoders.eyes import BLOCKS, Seen
+from afford_lib.encoders.siglip import SHARPNESS
 from afford_lib.encoders.upsampling import Upsampler, enlarge_cells, to_image
 
-SHARPNESS = 70  # turns SigLIP's cosines into logits
 _COSTS = 12
 _SCENE_WIDTH = 64
 _EMBEDDING = 16
@@ -26,7 +26,7 @@ class Reading:
     affinity: Tensor  # (cells, cells)
     rivals: Tensor  # (5, cells): how well other names match
     context: Tensor  # (rows, columns, width)
-    instances: Tensor  # (cells, embedding): close together for the cells of one object
+    instances: Tensor  # (cells, 2 + embedding + 1): see `same_object`
     weights: Tensor  # the upsampler's
 
 
@@ -47,14 +47,23 @@ class ObjectDecoder(nn.Module):
     typical_patch: Tensor
     calibration: Tensor
 
-    def __init__(self, token_width: int, text_width: int, rivals: int, width: int) -> None:
+    def __init__(
+        self,
+        token_width: int,
+        text_width: int,
+        rivals: int,
+        width: int,
+        counting: int = 0,
+    ) -> None:
+        """`counting` blocks serve only to tell objects apart, and also judge their size."""
         super().__init__()
         self.register_buffer("rivals", torch.zeros(rivals, text_width))
         self.register_buffer("typical_patch", torch.zeros(text_width))
         self.register_buffer("calibration", torch.zeros(REGION_FACTS))
         self.project = Projection(token_width, _SCENE_WIDTH, dropped=0.15)
         self.scene = nn.ModuleList(Block(_SCENE_WIDTH) for _ in range(2))
-        self.embed = nn.Linear(_SCENE_WIDTH, _EMBEDDING + 2)
+        self.counting = nn.ModuleList(Block(_SCENE_WIDTH) for _ in range(counting))
+        self.embed = nn.Linear(_SCENE_WIDTH, 2 + _EMBEDDING + bool(counting))
         self.to_context = nn.Linear(_SCENE_WIDTH, width)
         self.upsampler = Upsampler(_SCENE_WIDTH)
         self.from_costs = nn.Sequential(
@@ -70,15 +79,13 @@ class ObjectDecoder(nn.Module):
         for block in self.scene:
             scene = block(scene, affinity)
         scene = functional.layer_norm(scene, scene.shape[3:])
-        axes = (torch.arange(length, device=scene.device) for length in scene.shape[1:3])
-        places = functional.pad(torch.cartesian_prod(*axes) / 6, (0, _EMBEDDING))
         return Reading(
             vectors,
             unit,
             affinity,
             match_rivals(seen, self.rivals, affinity)[0] if rivals is None else rivals,
             self.to_context(scene[0]) / 2,
-            places + self.embed(scene[0]).flatten(0, 1) / 2,
+            self._instances(scene, affinity),
             self.upsampler(scene[0], seen.pixels)[0],
         )
 
@@ -97,12 +104,26 @@ class ObjectDecoder(nn.Module):
 
     @staticmethod
     def same_object(instances: Tensor) -> Tensor:
-        """Logits (cells, cells) that two cells belong to one object."""
-        lengths = instances.square().sum(dim=1)
-        return (
-            4
-            - 3 * (lengths[:, None] + lengths - 2 * instances @ instances.T).clamp(min=1e-4).sqrt()
-        )
+        """Logits (cells, cells) that two cells belong to one object.
+
+        Each gives its object's centre, an embedding, and how much a distance of centres counts.
+        """
+        centres, embeddings, scales = instances.tensor_split([2, -1], dim=1)
+        scales = scales.clamp(-3, 3).exp()
+        # Not as products, which bf16 would round by more than neighbours differ.
+        apart = sum((axis[:, None] - axis).square() for axis in centres.T)
+        lengths = embeddings.square().sum(dim=1)
+        unlike = lengths[:, None] + lengths - 2 * embeddings @ embeddings.T
+        squares = apart * (scales * scales.T) + unlike
+        return 4 - 3 * squares.clamp(min=1e-4).sqrt()
+
+    def _instances(self, scene: Tensor, affinity: Tensor) -> Tensor:
+        for block in self.counting:
+            scene = block(scene, affinity)
+        embedded = self.embed(functional.layer_norm(scene, scene.shape[3:]))[0].flatten(0, 1) / 2
+        axes = (torch.arange(length, device=scene.device) for length in scene.shape[1:3])
+        places = functional.pad(torch.cartesian_prod(*axes) / 6, (0, _EMBEDDING + 1))
+        return places + functional.pad(embedded, (0, not self.counting))
 
     def _costs(self, reading: Reading, texts: Tensor) -> Tensor:
         """(names, cells, costs)."""

@@ -8,8 +8,9 @@ from scipy.spatial import distance
 from torch import Tensor
 from torch.nn import functional
 
+from afford_lib.encoders.siglip import SHARPNESS
 from afford_lib.encoders.upsampling import SCALE
-from afford_lib.grounding.decoder import SHARPNESS, ObjectDecoder, Reading
+from afford_lib.grounding.decoder import ObjectDecoder, Reading
 from afford_lib.storage.images import resize_map
 
 _FAINTEST = -4.0  # a logit below which nothing is proposed

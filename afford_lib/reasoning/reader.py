@@ -1,4 +1,4 @@
-"""The default reasoner's network: small heads on a frozen sentence encoder's tokens."""
+"""The default reasoner's network: adapters in a frozen sentence encoder, and small heads."""
 
 from dataclasses import dataclass
 
@@ -10,18 +10,20 @@ ROLES = ("other", "tool", "part", "act", "thing", "no", "near", "where", "colour
 # What is asked for: named objects (to use, to take, or any one of them), an unnamed one, a place
 # for something, several objects together, nothing, or who knows what.
 INTENTS = ("use", "take", "either", "wish", "place", "task", "forbid", "unclear")
+_BOTTLENECK = 64
 LABELS = 6  # answers kept for each remembered phrase
 
 
 @dataclass(frozen=True)
 class Understanding:
-    """Logits, but for the last two."""
+    """Logits, but for the last three."""
 
     roles: Tensor  # (batch, tokens, ROLES)
     intent: Tensor  # (batch, INTENTS)
     answers: Tensor  # (batch, the vocabulary's objects and then its tasks)
     closeness: Tensor  # (batch, phrases): cosines
-    use: Tensor  # (batch, text width + 1): see `score_uses`
+    use: Tensor  # (batch, text width + 1): see `Reader.score_uses`
+    gist: Tensor  # (batch, reduced): likewise
 
 
 class Reader(nn.Module):
@@ -31,11 +33,25 @@ class Reader(nn.Module):
     phrases: Tensor
     labels: Tensor
     shares: Tensor
+    requests: Tensor  # remembered ways of asking for one use of one object
+    requested: Tensor  # (requests, 2): the numbers of that object and use
 
     def __init__(
-        self, text_width: int, width: int, answers: int, phrases: int, reduced: int
+        self,
+        text_width: int,
+        width: int,
+        answers: int,
+        phrases: int,
+        reduced: int,
+        adapters: int = 0,
+        requests: int = 0,
     ) -> None:
         super().__init__()
+        self.adapters = nn.ModuleList(_adapter(text_width) for _ in range(adapters))
+        self.register_buffer("requests", torch.zeros(requests, reduced), bool(requests))
+        self.register_buffer("requested", torch.zeros(requests, 2).short(), bool(requests))
+        self.request_scales = nn.Parameter(torch.tensor([2.0, 1.0])) if requests else None
+        self.register_load_state_dict_post_hook(Reader._unpack)
         self.register_buffer("basis", torch.zeros(text_width, reduced))
         self.register_buffer("phrases", torch.zeros(phrases, reduced))
         self.register_buffer("labels", torch.zeros(phrases, LABELS, dtype=torch.int16))
@@ -67,7 +83,7 @@ class Reader(nn.Module):
     def forward(
         self, states: Tensor, mentioned: Tensor, hidden: Tensor | None = None
     ) -> Understanding:
-        """`states` is from `Sentences.tokens`. `mentioned` counts what the text names of each
+        """`states` is from `Sentences.adapted`. `mentioned` counts what the text names of each
         answer, and `hidden` marks the phrases that are not to be recalled."""
         is_padding, last = ~states.any(dim=2), states.chunk(2, dim=2)[1]
         halves = states.unflatten(2, (2, -1))
@@ -92,10 +108,40 @@ class Reader(nn.Module):
         answers = by_recall * (recalled + 1e-6).log() + 10 * by_weights * self.answers(wish)
         answers = answers + 2 * (self.naming(gist[:, 0])[:, None] * mentioned).sum(dim=2)
         use = self.to_use(gist[:, 2]) + 10 * by_meaning * functional.pad(meaning[:, 2], (0, 1))
-        return Understanding(self.role(words), intent, answers, closeness, use)
+        asked = functional.normalize(meaning[:, 2] @ self.basis)
+        return Understanding(self.role(words), intent, answers, closeness, use, asked)
+
+    def score_uses(
+        self, found: Understanding, objects: Tensor, vectors: Tensor, hidden: Tensor | None = None
+    ) -> Tensor:
+        """Logits (batch, uses) for the uses of `objects`, from their text `vectors`, the usual
+        first, and from the requests for them. `hidden` numbers one that is not to be recalled."""
+        slots = torch.arange(vectors.shape[1], device=vectors.device)
+        logits = (vectors @ found.use[:, :-1, None])[..., 0] + found.use[:, -1:] * (slots == 0)
+        if self.request_scales is None:
+            return logits
+        rows, own = (self.requested[:, 0] == objects[:, None]).nonzero(as_tuple=True)
+        sharpness, weight = self.request_scales
+        alike = (sharpness.exp() * (found.gist[rows] * self.requests[own]).sum(dim=1)).exp()
+        is_for = self.requested[own, 1, None] == slots
+        if hidden is not None:
+            is_for = is_for & (own != hidden[rows])[:, None]
+        votes = torch.ones_like(logits).index_add(0, rows, alike[:, None] * is_for)
+        return logits + weight * votes.log()
+
+    def pack(self) -> None:
+        """Round what it remembers to a byte a number, to be stored."""
+        self.phrases, self.requests = (
+            (127 * functional.normalize(vectors, torch.inf)).round().to(torch.int8)
+            for vectors in (self.phrases, self.requests)
+        )
+
+    def _unpack(self, _: object) -> None:
+        self.phrases, self.requests = map(functional.normalize, (self.phrases, self.requests))
 
 
-def score_uses(use: Tensor, vectors: Tensor) -> Tensor:
-    """Logits for an object's uses, from their `vectors` (…, uses, text width), the usual first."""
-    is_usual = torch.arange(vectors.shape[-2], device=vectors.device) == 0
-    return (vectors @ use[..., :-1, None])[..., 0] + use[..., -1:] * is_usual
+def _adapter(width: int) -> nn.Sequential:
+    """It starts by changing nothing."""
+    up = nn.Linear(_BOTTLENECK, width, bias=False)
+    nn.init.zeros_(up.weight)
+    return nn.Sequential(nn.Dropout(0.1), nn.Linear(width, _BOTTLENECK), nn.GELU(), up)

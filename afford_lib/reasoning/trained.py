@@ -2,106 +2,20 @@
 
 import difflib
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
-from afford_lib.encoders.sentences import Sentences
-from afford_lib.errors import ModelError
 from afford_lib.reasoning import vocabulary
-from afford_lib.reasoning.reader import INTENTS, ROLES, Reader, score_uses
-from afford_lib.reasoning.vocabulary import Task, Use
+from afford_lib.reasoning.reading import MOST_NAMED, Read, TrainedReader
+from afford_lib.reasoning.vocabulary import Use
 from afford_lib.records import Plan, SubAction
-from afford_lib.storage import cache
 from afford_lib.storage.checkpoints import Checkpoint
 
 SHIPPED = Path(__file__).with_name("reader.safetensors")
-_NAMED_NEED = 0.1  # adds to a task's closeness, for each of its needs that the instruction names
 _QUALITIES = ("colour", "size", "where")
-_MOST_NAMED = 8  # of one role
-
-
-@dataclass(frozen=True)
-class Read:
-    """What the network makes of one instruction."""
-
-    intent: str
-    phrases: list[tuple[str, str]]  # the whole instruction, as roles and their words
-    objects: dict[str, float]  # the vocabulary's, with their chances, best first
-    task: Task  # the likeliest
-    task_closeness: float  # to the nearest of its wordings, and more if its needs are named
-    use: Tensor
-
-    @property
-    def words(self) -> dict[str, list[str]]:
-        own = {role: [text for r, text in self.phrases if r == role] for role in ROLES[1:]}
-        return {role: texts[:_MOST_NAMED] for role, texts in own.items()}
-
-
-def answer_names() -> tuple[str, ...]:
-    return (*(e.name for e in vocabulary.entries()), *(task.name for task in vocabulary.tasks()))
-
-
-def mentioned(text: str) -> Tensor:
-    """For each of `answer_names`: is it an object that `text` names, and how many needs of it?"""
-    words = re.findall(r"[\w-]+", text.lower())
-    phrases = (" ".join(words[i : i + n]) for n in (1, 2, 3) for i in range(len(words)))
-    found = {entry.name for entry in filter(None, map(vocabulary.find, phrases))}
-    objects = [(entry.name in found, 0) for entry in vocabulary.entries()]
-    tasks = [(0, sum(not found.isdisjoint(need) for need in t.needs)) for t in vocabulary.tasks()]
-    return torch.tensor(objects + tasks, dtype=torch.int8)
-
-
-class TrainedReader:
-    def __init__(self, checkpoint: Checkpoint, sentences: Sentences) -> None:
-        self.checkpoint, self.sentences = checkpoint, sentences
-        self._recent = cache.Recent[Read](64)
-
-    @property
-    def identity(self) -> str:
-        return f"{self.checkpoint.identity} {self.sentences.identity}"
-
-    @cached_property
-    def network(self) -> Reader:
-        self.checkpoint.check_frozen(sentence_model=self.sentences.weights)
-        if self.checkpoint.info.objects != answer_names():
-            raise ModelError("The reasoner was trained on another vocabulary; train it again.")
-        return self.checkpoint.build(Reader)
-
-    def __call__(self, instruction: str) -> Read:
-        return self._recent.get(instruction, lambda: self._read(instruction))
-
-    @torch.no_grad()
-    def _read(self, instruction: str) -> Read:
-        tokens, mentions = self.sentences.tokens([instruction]), mentioned(instruction)
-        found, entries = self.network(tokens.states, mentions[None]), vocabulary.entries()
-        chances, order = found.answers[0, : len(entries)].softmax(dim=0).topk(48)
-        task = int(found.answers[0, len(entries) :].argmax())
-        is_its_wording = self.network.labels[:, 0] == len(entries) + task
-        intent, roles = INTENTS[found.intent.argmax()], found.roles[0].log_softmax(dim=1)
-        words = _phrases(instruction, tokens.spans[0], roles)
-        if intent in ("use", "take") and all(
-            role != "tool" for role, _ in words
-        ):  # then a doubtful word will do
-            roles[:, ROLES.index("tool")] += 3
-            words = _phrases(instruction, tokens.spans[0], roles)
-        return Read(
-            intent,
-            words,
-            {
-                entries[index].name: chance
-                for index, chance in zip(order, chances.tolist(), strict=True)
-            },
-            vocabulary.tasks()[task],
-            float((found.closeness[0] * is_its_wording).max())
-            + _NAMED_NEED * int(mentions[len(entries) + task, 1]),
-            found.use[0],
-        )
 
 
 @dataclass(frozen=True)
@@ -112,10 +26,12 @@ class TrainedReasoner:
     softness: float = 0.22  # usefulness is this power of an object's chance over the best one's
     least_useful: float = 0.4
     task_closeness: float = 0.5  # from here up, a wish is taken to be a known task as well
-    usual_use: float = 1  # to its logit, since the corpus asks for rare uses more than people do
+    place_chance: float = 0.1  # from here up, a wish asks for a place; the corpus blurs the two
 
     def __call__(self, instruction: str, image: object = None) -> Plan:
         read = self.read(instruction)
+        if read.intent == "wish" and read.chance_of("place") > self.place_chance:
+            read = replace(read, intent="place")
         trace = {"intent": read.intent, "words": read.words, "scores": read.objects}
         if read.intent == "unclear":
             return Plan((), trace=trace)
@@ -189,11 +105,11 @@ class TrainedReasoner:
             use = Use(verb or (uses[0].action if uses else "use"), part)
         elif read.intent == "take":
             use = next((use for use in uses if use.action == "hold"), Use("hold", None))
-        elif uses and read.intent != "task":
-            vectors = torch.from_numpy(self.read.sentences([str(use) for use in uses]))
-            logits = score_uses(read.use, vectors)
-            logits[0] += self.usual_use
-            use = uses[logits.argmax()]
+        elif entry and read.intent != "task":
+            # Uses of one part add up, as to open and to close a door do.
+            is_shared = torch.tensor([[use.part == other.part for other in uses] for use in uses])
+            chances = self.read.score_uses(read, entry).softmax(dim=0)
+            use = uses[(is_shared.float() @ chances + 0.01 * chances).argmax()]
         else:
             use = uses[0] if uses else Use(verb or "use", None)
         return SubAction(use.action, name, use.part)
@@ -201,19 +117,6 @@ class TrainedReasoner:
     def _nearest(self, action: str) -> str:
         vectors = self.read.sentences([action, *(p.replace("_", " ") for p in self.predicates)])
         return self.predicates[int((vectors[1:] @ vectors[0]).argmax())]
-
-
-def _phrases(text: str, spans: list[tuple[int, int]], logits: Tensor) -> list[tuple[str, str]]:
-    """Each word takes its tokens' role, and neighbours of one role make a phrase."""
-    words = []
-    for word in re.finditer(r"[^\W_]+(?:-[^\W_]+)*|\S", text):
-        own = [
-            i for i, (start, end) in enumerate(spans) if start < word.end() and end > word.start()
-        ]
-        is_word = bool(own) and word[0][0].isalnum()
-        words.append((ROLES[logits[own].sum(dim=0).argmax()] if is_word else "other", word[0]))
-    groups = itertools.groupby(words, key=lambda pair: pair[0])
-    return [(role, " ".join(word for _, word in group).lower()[-100:]) for role, group in groups]
 
 
 def _names(phrases: Sequence[str]) -> list[str]:
@@ -242,4 +145,4 @@ def _which(read: Read, name: str, named: list[str]) -> str | None:
             is_ours = owner is None or name not in named or _names([owner]) == [name]
             if is_ours and next_role not in ("thing", "no", "near"):
                 found.append(f"near {_names([text])[0]}" if role == "near" else text)
-    return ", ".join(found[:_MOST_NAMED]) or None
+    return ", ".join(found[:MOST_NAMED]) or None

@@ -103,9 +103,16 @@ def cached_each(
     return found
 
 
-def cached_rows(*arguments: Any) -> np.ndarray:
+def cached_rows(
+    name: str,
+    weights: object,
+    inputs: list[Any],
+    compute: Callable[[list[Any]], np.ndarray],
+    batch_size: int = 8,
+) -> np.ndarray:
     """The rows of `cached_each`, stacked."""
-    return np.stack([arrays["row"] for arrays in cached_each(*arguments)])
+    found = cached_each(name, weights, inputs, compute, batch_size)
+    return np.stack([arrays["row"] for arrays in found])
 
 
 def explain(work: object, title: str, facts: dict[str, Any]) -> None:

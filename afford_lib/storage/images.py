@@ -22,8 +22,7 @@ pi_heif.register_heif_opener()
 MAX_PIXELS = 64_000_000
 WORKING_SIDE = 1024  # no network sees more; full size is only for the final maps
 MAPS_FOLDER = "afford_maps"  # where annotate writes
-PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".heic", ".heif", ".bmp"}
-PHOTO_SUFFIXES |= {".jfif", ".avif", ".ppm"}
+PHOTO_SUFFIXES = set(".jpg .jpeg .jfif .png .webp .tif .tiff .heic .heif .avif .bmp .ppm".split())
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom; right and bottom are exclusive
 

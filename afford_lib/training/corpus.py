@@ -45,7 +45,7 @@ class Example:
 
     @property
     def text(self) -> str:
-        return _MARK.sub(r"\1", self.marked)
+        return unmarked(self.marked)
 
     @property
     def roles(self) -> list[str]:
@@ -61,6 +61,11 @@ class Example:
 class Corpus:
     examples: list[Example]
     phrases: dict[str, tuple[str, ...]]  # what the reader remembers, with the answers to each
+    requests: dict[str, tuple[str, Use]]  # likewise, with the use that each asks for
+
+
+def unmarked(text: str) -> str:
+    return _MARK.sub(r"\1", text)
 
 
 def is_held(text: str, share: float) -> bool:
@@ -79,9 +84,7 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
     ]
     named = [_named(*row) for row in rows("named.txt")]
     tasks = [
-        Example(
-            wording, "task", "task", (task.name,), phrase=_MARK.sub(r"\1", wording), shape=wording
-        )
+        Example(wording, "task", "task", (task.name,), phrase=unmarked(wording), shape=wording)
         for task in vocabulary.tasks()
         for wording in (*task.wordings, task.name)
     ]
@@ -112,7 +115,13 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
     hurried = [_hurried(e, rng) for e in written if rng.random() < 0.2 and e.intent != "unclear"]
     filled = [_hurried(e, rng) if rng.random() < 0.25 else e for e in filled]
     phrases = crowd | purposes | {e.phrase: _with_refused(e) for e in (*wishes, *tasks)}
-    return Corpus([*written, *filled, *asked, *hurried], phrases)
+    requests = {
+        f"{use.action} the {entry.name}" + (f", {use.part}" if use.part else ""): (entry.name, use)
+        for entry in vocabulary.entries()
+        for use in entry.uses
+    }
+    requests |= {example.text: example.use for example in named if example.use}
+    return Corpus([*written, *filled, *asked, *hurried], phrases, requests)
 
 
 def _wish(marked: str, answers: tuple[str, ...], intent: str) -> Example:
@@ -120,7 +129,7 @@ def _wish(marked: str, answers: tuple[str, ...], intent: str) -> Example:
     verbs = [words.lower().split()[0] for words, role in _MARK.findall(marked) if role == "act"]
     spoken = [use for use in (entry.uses if entry else ()) if use.action.split()[0] in verbs]
     use = (entry.name, (*spoken, *entry.uses)[0]) if entry else None
-    return Example(marked, intent, "wish", answers, use, _MARK.sub(r"\1", marked), marked)
+    return Example(marked, intent, "wish", answers, use, unmarked(marked), marked)
 
 
 def _with_refused(example: Example) -> tuple[str, ...]:
@@ -133,7 +142,7 @@ def _with_refused(example: Example) -> tuple[str, ...]:
 def _named(intent: str, marked: str, label: str) -> Example:
     name, action, *part = (word.strip() for word in label.split(":"))
     uses = entry.uses if (entry := vocabulary.find(name)) else ()
-    on_part = [u for u in uses if [(u.part or "").rstrip("s")] == [p.rstrip("s") for p in part]]
+    on_part = [use for use in uses if (use.part or "").rstrip("s") == "".join(part).rstrip("s")]
     use = next((use for use in on_part if use.action == action), next(iter(on_part), None))
     return Example(marked, intent, "named", (name,), (name, use) if use else None, shape=marked)
 
@@ -265,7 +274,8 @@ class _Filler:
         return vocabulary.entries()[self.rng.choice(len(self.chances), p=self.chances)]
 
     def _name(self, entry: Entry) -> str:
-        return entry.name if self.rng.random() < 0.7 else self._pick(entry.names)
+        name = entry.name if self.rng.random() < 0.7 else self._pick(entry.names)
+        return name + "s" * (self.rng.random() < 0.1 and name[-1] not in "shxy")
 
     def _pick(self, items: Sequence[Item]) -> Item:
         return items[int(self.rng.integers(len(items)))]

@@ -48,6 +48,7 @@ def build(sources: Sequence[Source], recipe: GrounderRecipe) -> Job:
             "text_width": questions.vectors.shape[1],
             "rivals": len(questions.rivals),
             "width": recipe.width,
+            "counting": recipe.counting,
         },
         beta=recipe.beta,
         backbone=redact(recipe.backbone),
@@ -91,7 +92,13 @@ class Questions:
         self.index = {name: number for number, name in enumerate(self.names)}
         self.forbidden = {name for names in held for name in names}
         self.kinship = {names: self._kinship(names) for names in counts}
-        self.pools = {kind: [v for v in views.all if v.kind == kind] for kind in _SHARES}
+        outlined = list(dict.fromkeys(view.photo for view in views.all if view.is_complete))
+        count = int(recipe.calibration_share * len(outlined))
+        apart = {outlined[i] for i in np.random.default_rng(0).permutation(len(outlined))[:count]}
+        taught = [view for view in views.all if view.photo not in apart]
+        self.pools = {kind: [view for view in taught if view.kind == kind] for kind in _SHARES}
+        # The decoder is surer of its training photos than it will be of others.
+        self.for_scores = [view for view in views.all if view.photo in apart] or taught[:100]
         self._matches: dict[str, tuple[Tensor, np.ndarray]] = {}
 
     def prepare(self, decoder: ObjectDecoder) -> None:
@@ -177,8 +184,7 @@ class DecoderModule(Annealed):
         """Fit the regions' scores to how often such a region lies mostly on the named object."""
         self.head.eval().cpu()
         rng, facts, outcomes = np.random.default_rng(0), [], []
-        pool = self.questions.pools["rooms"] or self.questions.views.all
-        for view in pool[:: -(-len(pool) // 150) | 1]:  # odd, for whole photos and crops in turn
+        for view in 3 * self.questions.for_scores:
             question = self.questions.ask(view, rng, absent=3)  # as most of a plan's objects are
             reading, logits = self._answer(question)
             truths = question.answers[:, question.objects].numpy()
@@ -187,8 +193,8 @@ class DecoderModule(Annealed):
                     if (truth[mask] >= 0).mean() > 0.5:
                         facts.append(instances.region_facts(reading, text, own, mask))
                         outcomes.append(truth[mask & (truth >= 0)].mean() > 0.5)
-        # Fitted apart and then mixed, since the decoder is surer of its training photos than it
-        # will be of others, and would take all the weight.
+        # Fitted apart and then mixed. Together the decoder's logit takes all the weight, and it is
+        # less sound than SigLIP's match on names that the training photos lack.
         for columns, share in (([0, 1, 2], 0.25), ([0, 1, 3, 4], 0.75)) if facts else ():
             weights = _logistic(np.array(facts)[:, columns], np.array(outcomes))
             self.head.calibration[columns] += share * torch.tensor(weights).float()
@@ -225,7 +231,7 @@ def instance_loss(reading: Reading, question: Question) -> Tensor:
     is_same, is_akin = objects[:, None] == objects, classes[:, None] == classes
     logits = ObjectDecoder.same_object(reading.instances[cells])
     losses = functional.binary_cross_entropy_with_logits(logits, is_same.float(), reduction="none")
-    weights = 0.02 + is_akin * (cells[:, None] != cells)
+    weights = 0.02 + is_akin * (cells[:, None] != cells) * (1 + 0.5 * ~is_same)
     return (losses * weights).sum() / weights.sum()
 
 

@@ -1,5 +1,6 @@
 """Training the localizer's head on masks of parts."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -65,11 +66,15 @@ class Example:
 def build(data: PartData, recipe: HeadRecipe) -> Job:
     eyes, sentences = eyes_for(recipe), Sentences(recipe.sentence_model)
     frozen = eyes.fingerprints() | {"sentence_model": sentences.weights.fingerprint}
+    rivals = torch.from_numpy(eyes.siglip.names(_usual_parts()))
     architecture = {
         "token_width": len(BLOCKS) * eyes.dino.config["hidden_size"],
         "text_width": sentences(["handle"]).shape[1],
         "width": recipe.width,
         "members": recipe.members,
+        "blind": recipe.blind,
+        "rivals": len(rivals),
+        "name_width": rivals.shape[1],
     }
     base = Checkpoint(recipe.start_path) if recipe.start_path else None
     if base and (base.info.kind, base.info.fingerprints) != ("parts", frozen):
@@ -92,10 +97,16 @@ def build(data: PartData, recipe: HeadRecipe) -> Job:
     )
     torch.manual_seed(recipe.seed)
     head = base.build(PartHead).train() if base else PartHead(**architecture)
+    head.rivals = head.rivals if base else rivals
     steps = -(-len(data.sources) // recipe.batch_size)
     return Job(
         HeadModule(head, recipe, steps), Steps(examples.batch, recipe, steps), info, torch.float16
     )
+
+
+def _usual_parts(count: int = 32) -> list[str]:
+    owned = (sorted({use.part for use in e.uses if use.part}) for e in vocabulary.entries())
+    return [part for part, _ in Counter(p for parts in owned for p in parts).most_common(count)]
 
 
 class Examples:
@@ -105,8 +116,9 @@ class Examples:
         self.recipe, self.eyes, self.sentences = recipe, eyes, sentences
         grounder = Checkpoint(find_checkpoint(recipe.grounder or finder.SHIPPED), ["objects"])
         grounder.check_frozen(backbone=eyes.dino.weights, clip=eyes.siglip.weights)
-        self.decoder, self.planner = grounder.build(ObjectDecoder), WorldAfford(recipe.settings)
-        self.planner.plan("hold the cup")  # so that a misfit shows before the features are made
+        self.decoder = grounder.build(ObjectDecoder)
+        self.plan = functools.cache(WorldAfford(recipe.settings).plan)
+        self.plan("hold the cup")  # so that a misfit shows before the features are made
         self.views, self.data = Views(data.sources, eyes), data
         self._steps = dict[Sample, list[SubAction]]()
         self.taught = {
@@ -179,7 +191,7 @@ class Examples:
         if sample not in self._steps:
             name, steps = sample.objects[0] if sample.objects else None, []
             for wording in (*[sample.instruction] * 3, *sample.wordings):
-                planned = self.planner.plan(wording).sub_actions
+                planned = self.plan(wording).sub_actions
                 kinds = {name, *vocabulary.kinds(name)} if name else set()
                 steps += [step for step in planned if not name or step.object in kinds][:1]
             labelled = SubAction(sample.action or "use", name or "object", sample.part)

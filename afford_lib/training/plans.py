@@ -14,13 +14,15 @@ from tqdm import tqdm
 from afford_lib.encoders.hardware import Hardware, to_half
 from afford_lib.encoders.sentences import Sentences
 from afford_lib.reasoning import vocabulary
-from afford_lib.reasoning.reader import INTENTS, LABELS, ROLES, Reader, score_uses
-from afford_lib.reasoning.trained import TrainedReader, TrainedReasoner, answer_names, mentioned
+from afford_lib.reasoning.reader import INTENTS, LABELS, ROLES, Reader
+from afford_lib.reasoning.reading import Answers, TrainedReader
+from afford_lib.reasoning.trained import TrainedReasoner
+from afford_lib.reasoning.vocabulary import Use
 from afford_lib.storage.cache import Arrays
 from afford_lib.storage.checkpoints import Checkpoint, CheckpointInfo
 from afford_lib.storage.files import digest
 from afford_lib.storage.privacy import redact
-from afford_lib.training.corpus import Corpus, Example, is_held
+from afford_lib.training.corpus import Corpus, Example, is_held, unmarked
 from afford_lib.training.feature_store import FeatureStore
 from afford_lib.training.fitting import EPOCH_MEANS, Job
 from afford_lib.training.recipes import ReasonerRecipe
@@ -38,7 +40,8 @@ def is_validated_on(example: Example, share: float) -> bool:
 
 def build(corpus: Corpus, recipe: ReasonerRecipe) -> Job:
     sentences = Sentences(recipe.sentence_model, Hardware.choose(recipe.device, recipe.precision))
-    states = _states([*(example.text for example in corpus.examples), *corpus.phrases], sentences)
+    texts = (example.text for example in corpus.examples)
+    states = _states([*texts, *corpus.phrases, *corpus.requests], sentences)
     examples = [e for e in corpus.examples if not is_validated_on(e, recipe.validation_share)]
     held = {
         e.phrase
@@ -46,29 +49,38 @@ def build(corpus: Corpus, recipe: ReasonerRecipe) -> Job:
         if is_held(e.shape, recipe.validation_share) and e.kind != "template"
     }
     phrases = {text: names for text, names in corpus.phrases.items() if text not in held}
-    vectors = torch.stack([states[text].float().chunk(2, dim=1)[1].sum(dim=0) for text in phrases])
+    held = {e.text for e in corpus.examples if is_validated_on(e, recipe.validation_share)}
+    requests = {text: use for text, use in corpus.requests.items() if text not in held}
+    vectors, asked = (
+        torch.stack([states[text].float().chunk(2, dim=1)[1].sum(dim=0) for text in remembered])
+        for remembered in (phrases, requests)
+    )
     info = CheckpointInfo(
         kind="plans",
         architecture={
             "text_width": vectors.shape[1],
             "width": recipe.width,
-            "answers": len(answer_names()),
+            "answers": len(Answers().names),
             "phrases": len(phrases),
             "reduced": min(recipe.reduced, vectors.shape[1]),
+            "adapters": sentences.upper_blocks * recipe.adapters,
+            "requests": len(requests),
         },
         fingerprints={"sentence_model": sentences.weights.fingerprint},
-        objects=answer_names(),
+        objects=Answers().names,
         training=redact(recipe.model_dump()),
     )
     torch.manual_seed(recipe.seed)
     reader, lessons = (
         Reader(**info.architecture),
-        Lessons(examples, list(phrases), states, sentences, recipe),
+        Lessons(examples, list(phrases), list(requests), states, sentences, recipe),
     )
     _remember(reader, functional.normalize(vectors), [lessons.target(n) for n in phrases.values()])
+    reader.requests = functional.normalize(asked @ reader.basis)
+    reader.requested = torch.tensor([lessons.numbers(*use) for use in requests.values()]).short()
     steps = len(examples) // recipe.batch_size
     return Job(
-        ReaderModule(reader, recipe, steps),
+        ReaderModule(reader, sentences, recipe, steps),
         Steps(lessons.batch, recipe, steps),
         info,
         torch.float16,
@@ -114,6 +126,8 @@ class Batch:
     answers: Tensor  # each row sums to the trust in it
     uses: Tensor  # (batch, uses, text width)
     use: Tensor
+    object: Tensor  # whose uses those are
+    request: Tensor  # the sentence's own, which it must not recall; or -1
 
 
 class Lessons:
@@ -121,6 +135,7 @@ class Lessons:
         self,
         examples: list[Example],
         phrases: list[str],
+        requests: list[str],
         states: dict[str, Tensor],
         sentences: Sentences,
         recipe: ReasonerRecipe,
@@ -128,14 +143,18 @@ class Lessons:
         self.states, self.size = states, recipe.batch_size // recipe.devices
         self.examples = sorted(examples, key=lambda example: len(states[example.text]))
         self.phrases = {text: index for index, text in enumerate(phrases)}
-        self.answers = {name: index for index, name in enumerate(answer_names())}
+        self.requests = {text: index for index, text in enumerate(requests)}
+        self.answers = {name: index for index, name in enumerate(Answers().names)}
         self.roles = [self._roles(example, sentences) for example in self.examples]
-        self.mentioned = [mentioned(example.text) for example in self.examples]
+        self.mentioned = [Answers().mentioned(example.text) for example in self.examples]
         sentences([str(use) for entry in vocabulary.entries() for use in entry.uses])  # in batches
         self.uses = {
             entry.name: (entry.uses, torch.from_numpy(sentences([str(use) for use in entry.uses])))
             for entry in vocabulary.entries()
         }
+
+    def numbers(self, name: str, use: Use) -> tuple[int, int]:
+        return self.answers[name], self.uses[name][0].index(use)
 
     def target(self, answers: tuple[str, ...]) -> Tensor:
         target = torch.zeros(len(self.answers))
@@ -152,10 +171,7 @@ class Lessons:
             if example.phrase in self.phrases:
                 hidden[row, self.phrases[example.phrase]] = True
         uses = [self.uses[example.use[0] if example.use else "cup"] for example in examples]
-        use = [
-            own.index(e.use[1]) if e.use else -100
-            for e, (own, _) in zip(examples, uses, strict=True)
-        ]
+        numbers = torch.tensor([self.numbers(*e.use) if e.use else (-1, -100) for e in examples])
         # A crowd's use may be one step or many, so it says nothing of the intent.
         intents = [-100 if e.kind == "uses" else INTENTS.index(e.intent) for e in examples]
         return Batch(
@@ -166,7 +182,9 @@ class Lessons:
             torch.tensor(intents),
             torch.stack([self.target(e.answers) * _TRUST.get(e.kind, 0) for e in examples]),
             pad_sequence([vectors for _, vectors in uses], True),
-            torch.tensor(use),
+            numbers[:, 1],
+            numbers[:, 0],
+            torch.tensor([self.requests.get(unmarked(e.shape), -1) for e in examples]),
         )
 
     def _roles(self, example: Example, sentences: Sentences) -> Tensor:
@@ -181,16 +199,20 @@ class Lessons:
 
 
 class ReaderModule(Annealed):
-    def __init__(self, head: Reader, recipe: ReasonerRecipe, steps: int) -> None:
+    def __init__(
+        self, head: Reader, sentences: Sentences, recipe: ReasonerRecipe, steps: int
+    ) -> None:
         super().__init__(recipe, steps, weight_decay=0.05)
-        self.head = head
+        self.head, self.sentences = head, sentences
+
+    def on_fit_end(self) -> None:
+        self.head.pack()
 
     def training_step(self, batch: Batch) -> Tensor:
-        found, objects = (
-            self.head(batch.states, batch.mentioned, batch.hidden),
-            len(vocabulary.entries()),
-        )
-        uses = score_uses(found.use, batch.uses).masked_fill(~batch.uses.any(dim=2), -1e4)
+        states = self.sentences.adapted(batch.states, self.head.adapters)
+        found, objects = self.head(states, batch.mentioned, batch.hidden), len(vocabulary.entries())
+        uses = self.head.score_uses(found, batch.object, batch.uses, batch.request)
+        uses = uses.masked_fill(~batch.uses.any(dim=2), -1e4)
         ranked = torch.cat(
             [part.log_softmax(dim=1) for part in found.answers.tensor_split([objects], 1)], 1
         )

@@ -74,6 +74,7 @@ class ReasonerRecipe(Recipe):
 
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
     width: int = Field(192, ge=4, multiple_of=4)
+    adapters: bool = True  # in the encoder's upper half; without them it trains in half the time
     reduced: int = Field(256, ge=1)  # the width of remembered phrases
     validation_share: float = Field(0.04, ge=0, lt=1)  # of sentence shapes, and of named objects
 
@@ -90,6 +91,8 @@ class GrounderRecipe(SeeingRecipe):
     """The decoder that finds objects, from their outlines."""
 
     width: int = Field(32, ge=1)
+    counting: int = Field(2, ge=0)  # blocks that only tell objects apart
+    calibration_share: float = Field(0.06, ge=0, lt=1)  # of outlined photos: they fit only scores
     held_out: float = Field(0, ge=0, lt=1)  # the share of class names that are never asked
 
 
@@ -100,6 +103,7 @@ class HeadRecipe(SeeingRecipe):
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
     width: int = Field(48, ge=1)
     members: int = Field(2, ge=1)
+    blind: int = Field(2, ge=0)  # further members, which see the cues but not the features
     validation_share: float = Field(0.25, ge=0, lt=1)
     reasoner: str | None = None  # runs to train with, if the shipped ones have other encoders
     grounder: str | None = None
@@ -134,8 +138,8 @@ PRESETS: dict[str, Recipe] = {
     "locate": WeakRecipe(
         beta=1, epochs=15, learning_rate=0.001, pooling="mean", saliency_heads=(0, 1, 3)
     ),
-    "reasoner": ReasonerRecipe(epochs=6, batch_size=48, learning_rate=0.001),
-    "grounder": GrounderRecipe(epochs=8, batch_size=2, learning_rate=0.003),
+    "reasoner": ReasonerRecipe(epochs=4, batch_size=48, learning_rate=0.001),
+    "grounder": GrounderRecipe(epochs=12, batch_size=2, learning_rate=0.003),
     "head": HeadRecipe(epochs=12, learning_rate=0.003),
     "finetune": HeadRecipe(epochs=10, learning_rate=0.001, start_from="shipped"),
 }

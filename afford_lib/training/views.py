@@ -5,6 +5,7 @@ They are seeded by the photos, so that all runs share one set of cached features
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -38,18 +39,19 @@ class View:
     names: list[Names]
     is_complete: bool
     parts: list[Part]
+    photo: Path | None  # None for a mosaic
 
 
 class Views:
     def __init__(self, sources: Sequence[Source], eyes: Eyes) -> None:
         self.store = FeatureStore(eyes.identity, eyes.encode)
         pictures = tqdm(_pictures(sources), "features", delay=3, mininterval=5)
-        self.all = [self._view(kind, picture) for kind, picture in pictures]
+        self.all = [self._view(*picture) for picture in pictures]
 
     def seen(self, view: View) -> Seen:
         return Seen.of(self.store[view.key], torch.device("cpu"))
 
-    def _view(self, kind: str, picture: Outlined) -> View:
+    def _view(self, kind: str, picture: Outlined, photo: Path | None) -> View:
         size = [SCALE * length for length in grid_for(picture.pixels.shape)]
         parts = [
             replace(part, truth=_pooled(part.truth, size))
@@ -58,7 +60,7 @@ class Views:
         ]
         objects = _nearest(picture.objects, size).astype(np.int16)
         key = self.store.add(picture.pixels)
-        return View(kind, key, objects, picture.names, picture.is_complete, parts)
+        return View(kind, key, objects, picture.names, picture.is_complete, parts, photo)
 
 
 def eyes_for(recipe: SeeingRecipe) -> Eyes:
@@ -71,12 +73,12 @@ def mirrored(seen: Seen, labels: Tensor) -> tuple[Seen, Tensor]:
     return Seen(seen.vectors.flip(1), seen.tokens.flip(1), seen.pixels.flip(1)), labels.flip(-1)
 
 
-def _pictures(sources: Sequence[Source]) -> Iterator[tuple[str, Outlined]]:
+def _pictures(sources: Sequence[Source]) -> Iterator[tuple[str, Outlined, Path | None]]:
     for source in sources:
         picture = source.read()
-        yield source.kind, picture
+        yield source.kind, picture, source.photo
         if picture.focus:
-            yield source.kind, _crop(picture, _window(picture, *_CROPS[source.kind]))
+            yield source.kind, _crop(picture, _window(picture, *_CROPS[source.kind])), source.photo
     close_ups = [source for source in sources if source.kind == "parts"]
     for number in range(len(close_ups) // 2):  # these make small objects of large ones
         rng, across = np.random.default_rng(number), 2 + number % 3
@@ -85,7 +87,7 @@ def _pictures(sources: Sequence[Source]) -> Iterator[tuple[str, Outlined]]:
         flips = rng.random(len(tiles)) < 0.5
         whole = ((0, 0, tile.pixels.shape[1], tile.pixels.shape[0]) for tile in tiles)
         tiles = [_crop(t, box) if f else t for t, box, f in zip(tiles, whole, flips, strict=True)]
-        yield "mosaics", _mosaic(tiles, across)
+        yield "mosaics", _mosaic(tiles, across), None
 
 
 def _window(picture: Outlined, closest: float, farthest: float, least: float) -> Box:

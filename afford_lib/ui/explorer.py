@@ -194,10 +194,11 @@ class Explorer(widgets.VBox):
             self.picture.value = overlay.encode(overlay.shrink(photo.pixels, _SIDE))
             return
         step = None if self.step.value < 0 else self.step.value
-        pixels = np.asarray(result.overlay(step, _SIDE))
+        pixels = np.asarray(result.overlay(step, _SIDE, marks=False))
         if self.outlines.value:
             masks = [result.coarse_foreground, *(r.coarse_mask for r in result.rejected[:3])]
             pixels = overlay.with_outlines(pixels, masks, [_CHOSEN] + [_REJECTED] * 3)
+        pixels = overlay.with_marks(pixels, result.marks(step))
         self.picture.value, self.key.value = overlay.encode(pixels), overlay.key_html()
         self.details.value = (
             f"<div style='line-height:1.5'>{result.plan_html()}{_regions(result)}</div>"
