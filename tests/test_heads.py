@@ -1,12 +1,16 @@
 """The trained heads' own parts, on tiny inputs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 
+import afford_lib as al
 from afford_lib.encoders.eyes import Seen, grid_for
 from afford_lib.encoders.upsampling import Upsampler, enlarge_cells, to_image
 from afford_lib.grounding import instances
 from afford_lib.grounding.decoder import ObjectDecoder, Reading
+from afford_lib.localization.on_parts import OnParts
 from afford_lib.localization.part_head import PartHead, Query, _shape
 from afford_lib.reasoning.reader import Reader, Understanding
 from afford_lib.training.objects import mask_loss
@@ -111,3 +115,11 @@ def test_a_reader_recalls_requests_for_its_object_alone_and_survives_packing():
     best = [reader.score_uses(found, torch.tensor([n]), uses).argmax() for n in (0, 1)]
     assert best == [1, 0] and reader.requests.equal(torch.eye(4)[[0, 1, 0]])
     assert reader.score_uses(found, torch.tensor([0]), uses, torch.tensor([0])).argmax() == 0
+
+
+def test_an_object_cut_by_the_frame_does_not_peak_on_the_frame():
+    rising = np.linspace(0.9, 1, 48, dtype=np.float32)[:, None].repeat(48, axis=1)
+    head = SimpleNamespace(heat=lambda *_: rising, can_look_closer=False)
+    rug = al.Region.from_mask("rug", 0.9, rising > 0.95)
+    heat = OnParts(head)(np.zeros((48, 48, 3), np.uint8), al.SubAction("step on", "rug"), [rug])
+    assert 170 < np.unravel_index(heat.argmax(), heat.shape)[0] < 190 < len(heat)

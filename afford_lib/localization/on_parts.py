@@ -49,7 +49,8 @@ class OnParts(OnHead):
         owner, distance = nearest_region(everyone, canvas)
         heat *= np.pad(weights, (0, len(everyone) - len(weights)))[owner]
         heat *= np.exp(-distance / (self.reach * _CANVAS))
-        return ndimage.gaussian_filter(heat, self.smoothing * _CANVAS)
+        # With nothing beyond the frame, so that an object cut by it does not peak on the cut.
+        return ndimage.gaussian_filter(heat, self.smoothing * _CANVAS, mode="constant")
 
     def _heat(
         self, photo: Photo, step: SubAction, regions: list[Region], canvas: tuple[int, int]
