@@ -26,7 +26,7 @@ AGD20K_ACTIONS = tuple(
     "talk_on text_on throw type_on wash write".split()
 )
 PAPER_LLM = "the paper's"  # shut down, so it only replays stored replies
-_DEFAULT_THRESHOLDS = {"calibrated": 0.25, "eq3": 0.4}
+_DEFAULT_THRESHOLDS = {"calibrated": 0.28, "eq3": 0.4}
 
 
 class Settings(BaseModel):
