@@ -25,7 +25,7 @@ class TrainedReasoner:
     predicates: tuple[str, ...] = ()
     softness: float = 0.22  # usefulness is this power of an object's chance over the best one's
     least_useful: float = 0.4
-    task_closeness: float = 0.5  # from here up, a wish is taken to be a known task as well
+    task_closeness: float = 0.45  # from here up, a wish is taken to be a known task as well
     place_chance: float = 0.1  # from here up, a wish asks for a place; the corpus blurs the two
 
     def __call__(self, instruction: str, image: object = None) -> Plan:
