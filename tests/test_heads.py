@@ -123,3 +123,12 @@ def test_an_object_cut_by_the_frame_does_not_peak_on_the_frame():
     rug = al.Region.from_mask("rug", 0.9, rising > 0.95)
     heat = OnParts(head)(np.zeros((48, 48, 3), np.uint8), al.SubAction("step on", "rug"), [rug])
     assert 170 < np.unravel_index(heat.argmax(), heat.shape)[0] < 190 < len(heat)
+
+
+def test_twins_far_apart_are_two_objects_but_a_small_far_end_is_not():
+    reading = Reading(*[None] * 5, torch.zeros(48, 4), torch.eye(9)[4].expand(48, 16, 9))
+    logits = torch.full((16, 48), -9.0)
+    logits[4:12, :12] = logits[4:8, 36:40] = 3
+    assert [mask.sum() for mask in instances.split(reading, logits)] == [112]
+    logits[4:12, 36:] = 3
+    assert [mask.sum() for mask in instances.split(reading, logits)] == [96, 96]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from scipy import special
+from scipy import ndimage, special
 from scipy.cluster import hierarchy
 from scipy.spatial import distance
 from torch import Tensor
@@ -14,6 +14,8 @@ from afford_lib.grounding.decoder import ObjectDecoder, Reading
 from afford_lib.storage.images import resize_map
 
 _FAINTEST = -4.0  # a logit below which nothing is proposed
+_CLEAR_GAP = 3 * SCALE  # map pixels
+_LEAST_PIECE = 0.4  # of the largest: a smaller piece may be a hidden object's far end
 _MOST = 30  # objects of one name
 
 
@@ -39,8 +41,19 @@ def split(reading: Reading, logits: Tensor, apart: float = 0.65) -> list[np.ndar
     for own in (owners == group for group in range(len(members))):
         if own.any():  # a doubtful object is outlined at half its own peak
             best = values[own].max()
-            found.append((best, own & (values > special.logit(0.45 * special.expit(best)))))
+            outline = own & (values > special.logit(0.45 * special.expit(best)))
+            found += [(values[piece].max(), piece) for piece in _clear_pieces(outline)]
     return [mask for _, mask in sorted(found, key=lambda pair: -pair[0])[:_MOST]]
+
+
+def _clear_pieces(mask: np.ndarray) -> list[np.ndarray]:
+    """Large pieces with a clear gap between them, since the embedding can confuse twins."""
+    pieces, _ = ndimage.label(ndimage.maximum_filter(mask, _CLEAR_GAP))
+    areas = np.bincount(pieces[mask])
+    if len(large := np.flatnonzero(areas >= _LEAST_PIECE * areas.max())) < 2:
+        return [mask]
+    _, nearest = ndimage.distance_transform_edt(~np.isin(pieces, large), return_indices=True)
+    return [mask & (pieces[tuple(nearest)] == number) for number in large]
 
 
 def region_facts(reading: Reading, text: Tensor, logits: Tensor, mask: np.ndarray) -> np.ndarray:
