@@ -1,13 +1,19 @@
 """The default reasoner on each kind of instruction."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+import torch
 from conftest import ROOT
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 import afford_lib as al
 from afford_lib.reasoning import vocabulary
-from afford_lib.training.corpus import Example, read_corpus
+from afford_lib.training import plans
+from afford_lib.training.corpus import Corpus, Example, read_corpus
+from afford_lib.training.fitting import fit
+from afford_lib.training.recipes import make_recipe
 
 real = pytest.mark.real
 
@@ -158,3 +164,36 @@ def test_the_corpus_is_broad_and_names_only_the_vocabulary(tmp_path):
 def test_marked_words():
     marked = Example("[cut](act) a [b c](tool).", "use", "named")
     assert marked.text == "cut a b c." and "".join(r[0] for r in marked.roles) == "aaaooottto"
+
+
+@real
+def test_threads_that_share_a_model_read_alike(model):
+    sentences, adapters = model.reasoner.read.sentences, model.reasoner.read.network.adapters
+
+    @torch.no_grad()
+    def read(text):
+        return sentences.adapted(sentences.tokens([text]).states, adapters)
+
+    texts = [f"bring me {count} cups" + ", please" * count for count in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(read, texts))
+    torch.testing.assert_close(together, [read(text) for text in texts])
+
+
+@real
+@pytest.mark.parametrize("adapters", [True, False])
+def test_a_reader_learns_its_corpus(model, tmp_path, adapters):
+    """The answers are ones that no pretrained encoder would give."""
+    wishes = {"I am sleepy": ("hammer",), "I feel tired": ("hammer",), "I am thirsty": ("ladder",)}
+    blade = ("knife", vocabulary.find("knife").uses[0])
+    examples = [Example(text, "wish", "wish", names, shape=text) for text, names in wishes.items()]
+    examples.append(Example("[use](act) the [knife](tool)", "use", "named", ("knife",), blade))
+    recipe = make_recipe(
+        "reasoner", adapters=adapters, epochs=1, batch_size=4, reduced=3, validation_share=0
+    )
+    fit(plans.build(Corpus(30 * examples, wishes, {"cut": blade}), recipe), recipe, tmp_path)
+    trained = model.with_settings(reasoner=tmp_path / "weights.safetensors")
+    assert [trained.plan(text).objects[0] for text in wishes] == ["hammer", "hammer", "ladder"]
+    assert [step.part for step in trained.plan("use the knife").sub_actions] == ["blade"]
+    learnt = [bool(adapter[-1].weight.any()) for adapter in trained.reasoner.read.network.adapters]
+    assert learnt == [True] * 6 * adapters

@@ -1,9 +1,9 @@
 """A small sentence encoder, which the default reasoner and the localizer both read text with."""
 
+import copy
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -66,17 +66,12 @@ class Sentences:
         if not adapters:
             return states
         middle, is_real = states.chunk(2, dim=2)[0], states.any(dim=2)
-        encoder, blocks = self.network.encoder, self.network.encoder.layer
-        with ExitStack() as undo, self.hardware.autocast():
-            encoder.layer = blocks[len(blocks) // 2 :]
-            undo.callback(setattr, encoder, "layer", blocks)
-            undo.enter_context(self.network.embeddings.register_forward_hook(lambda *_: middle))
-            for block, adapter in zip(encoder.layer, adapters, strict=True):
-                hook = block.register_forward_pre_hook(
-                    lambda _, given, own=adapter: (given[0] + own(given[0]), *given[1:])
-                )
-                undo.enter_context(hook)
-            last = self.network(is_real.long(), is_real.long()).last_hidden_state
+        upper = self.network.encoder.layer[-self.upper_blocks :]
+        blocks = [partial(_after, *pair) for pair in zip(adapters, upper, strict=True)]
+        encoder = _with_parts(self.network.encoder, layer=blocks)
+        network = _with_parts(self.network, encoder=encoder, embeddings=lambda **_: middle)
+        with self.hardware.autocast():
+            last = network(is_real.long(), is_real.long()).last_hidden_state
         return torch.cat([middle, last.float() * is_real[..., None]], dim=2)
 
     @property
@@ -99,3 +94,14 @@ class Sentences:
         return to_half(
             functional.normalize(self.tokens(texts).states.chunk(2, dim=2)[1].sum(dim=1))
         )
+
+
+def _after(adapter: nn.Module, block: nn.Module, states: Tensor, *rest: Any, **named: Any) -> Any:
+    return block(states + adapter(states), *rest, **named)
+
+
+def _with_parts(module: nn.Module, **parts: object) -> nn.Module:
+    """A view of `module`, which stays as it is for other threads."""
+    view = copy.copy(module)
+    vars(view).update(parts)
+    return view
