@@ -36,6 +36,13 @@ def test_actions_light_different_parts(model):
     assert inside(handle.peak, 190, 225, 262, 310) and inside(rim.peak, 165, 10, 415, 200)
 
 
+@pytest.mark.parametrize("instruction", ["I am thirsty", "pick up the cup"])
+def test_the_point_is_on_the_part_that_its_label_names(model, instruction):
+    result = model.predict(COFFEE, instruction)
+    cup = result.regions[0]
+    assert result.step_of(cup).part == "handle" and inside(cup.point, 190, 225, 262, 310)
+
+
 def test_alternatives_and_unmet_needs(model):
     plan = al.Plan.parse("ride: bicycle | hold: cup\nscoop: spoon\nopen: umbrella")
     result = model.predict(COFFEE, "all of it", plan=plan)

@@ -79,6 +79,7 @@ def test_refusals(model, instruction, refused, stand_ins):
     ("instruction", "needed"),
     [
         ("make a sandwich", {"bread", "knife"}),
+        ("lay the table", {"plate", "fork", "knife"}),
         ("build a chair from planks and nails", {"saw", "plank", "hammer", "nail"}),
     ],
 )
@@ -109,6 +110,7 @@ def test_what_is_to_be_put_somewhere_stays_unlit(model):
         ("sit on the leftmost chair", "chair", "leftmost"),
         ("the cup next to the laptop", "cup", "near laptop"),
         ("the red mug", "mug", "red"),
+        ("point at the tallest man", "man", "tallest"),
         ("give me the red mug, not the blue mug", "mug", "red"),
     ],
 )

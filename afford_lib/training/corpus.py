@@ -16,6 +16,7 @@ from afford_lib.reasoning import vocabulary
 from afford_lib.reasoning.vocabulary import Entry, Use
 
 _MARK = re.compile(r"\[([^\]]*)\]\((\w+)\)")
+_PICKS = re.compile(r"\{(where|side|size|colour)\}")  # a template that picks one instance
 _FILLS = {"use": 14, "take": 8, "either": 8, "both": 8, "wish": 14, "instead": 12, "forbid": 8}
 _WORDS = {
     "colour": "red orange yellow green blue purple pink brown black white grey gray silver beige",
@@ -102,6 +103,8 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
     crowd = _collect(_crowd_uses(uses))
     filler = _Filler(rng, wishes, purposes)
     filled = [filler.fill(*row) for row in rows("shapes.txt") for _ in range(_FILLS[row[0]])]
+    picking = [row for row in rows("shapes.txt") if row[0] != "wish" and _PICKS.search(row[1])]
+    filled += [filler.fill(*row, is_known=False) for row in picking for _ in range(6)]
     # Each use of each object as a bare command, against the commands that need another tool.
     filled += [filler.command(entry, use) for entry in vocabulary.entries() for use in entry.uses]
     filled += [filler.command() for _ in range(len(wishes) // 6)]
@@ -198,8 +201,11 @@ class _Filler:
         marks = [{role: words.lower() for words, role in _MARK.findall(w.marked)} for w in wishes]
         self.tool_verbs = Counter(own.get("act") for own in marks if "thing" in own)
         self.tool_verbs.subtract(2 * [entry.uses[0].action for entry in vocabulary.entries()])
+        things = Counter(own["thing"] for own in marks if "thing" in own)
+        self.unknown = [t for t, n in things.items() if n > 2 and not vocabulary.find_head(t)]
 
-    def fill(self, kind: str, template: str) -> Example:
+    def fill(self, kind: str, template: str, *, is_known: bool = True) -> Example:
+        """Unless `is_known`, it names something outside the vocabulary."""
         tool, second, other, near, refused = (self._entry() for _ in range(5))
         use, purpose = self._pick(tool.uses), self._pick(tool.purposes)
         answers: tuple[str, ...] = (tool.name,)
@@ -213,7 +219,7 @@ class _Filler:
         elif kind == "instead":
             refused, answers = tool, self._stand_ins(tool)
         slots = {
-            "tool": f"[{self._name(tool)}](tool)",
+            "tool": f"[{self._name(tool) if is_known else self._pick(self.unknown)}](tool)",
             "tool2": f"[{self._name(second)}](tool)",
             "part": f"[{use.part or 'handle'}](part)",
             "act": f"[{use.action}](act)",
@@ -228,8 +234,8 @@ class _Filler:
             template.format(**slots),
             {"both": "use", "instead": "wish"}.get(kind, kind),
             "template",
-            answers if kind in ("use", "take", "wish", "instead") else (),
-            (tool.name, use) if kind == "use" else None,
+            answers if is_known and kind in ("use", "take", "wish", "instead") else (),
+            (tool.name, use) if is_known and kind == "use" else None,
             purpose if kind == "wish" else "",
             template,
         )
