@@ -71,6 +71,13 @@ def test_the_kits_scores_are_used_again_until_their_code_changes(entire, monkeyp
     assert "again. Changed: code (metrics)" in capsys.readouterr().err
 
 
+def test_another_reasoner_is_other_work_and_needs_no_reason(entire, scenes, capsys):
+    one = al.load_dataset(scenes)[:1]
+    al.evaluate(al.WorldAfford(entire), one, given="plan")
+    al.evaluate(al.WorldAfford(entire, reasoner=wants_a_cup), one, given="plan")
+    assert "again" not in capsys.readouterr().err
+
+
 def test_a_name_does_not_stand_for_another_function(scenes, tmp_path):
     def from_file(image, instruction):
         return np.load(f"{tmp_path}/map.npy")

@@ -46,7 +46,8 @@ def evaluate(
     dataset.check()
     scorer = scorer_for(model, dataset, given, name)
     if scorer.is_lasting:
-        work = (dataset.name, given, redact(scorer.record["settings"]))
+        own = [*model.replaced_stages()] if isinstance(model, WorldAfford) else []
+        work = (dataset.name, given, redact(scorer.record["settings"]), own)
         facts = {"code": scorer.code, "models": scorer.record["models"]}
         cache.explain(work, f"the scores on {dataset.name}", redact(facts))
     elif name and callable(model) and scorer.identity is None:

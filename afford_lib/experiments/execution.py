@@ -61,6 +61,8 @@ def execute(
                 cwd=root or project_root(),
                 progress_bar=False,
                 request_save_on_cell_execute=False,
+                # Shutting down interrupts the kernel, which logs that as an error.
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
                 config=Config({"KernelManager": _transport(scratch)}),
             )
         except papermill.PapermillExecutionError as error:
