@@ -30,7 +30,7 @@ SMALLER = {
 @pytest.mark.real
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_runs(path, tmp_path):
-    for folder in ("docs/images", "notebooks", "data/sample", "data/replies", "data/corpus"):
+    for folder in ("notebooks", "data/sample", "data/replies", "data/corpus"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     output = tmp_path / "executed.ipynb"
     execute(path, output, SMALLER.get(path.stem, {}), root=tmp_path / "notebooks")
