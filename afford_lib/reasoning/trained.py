@@ -46,7 +46,7 @@ class TrainedReasoner:
         refused = [name for name in refused if name not in named]
         needs, usefulness = self._needs(read, named, refused, things)
         tools = list(dict.fromkeys(name for need in needs for name in need))
-        # The localizer can use the very words, if they are about the object. A wish's blur its map.
+        # The localizer gets the very words only if they name the object; a wish would blur its map.
         wording = instruction if len(needs) == 1 and {*needs[0]} <= {*named} else None
         steps = [replace(self._step(name, read, name in named), wording=wording) for name in tools]
         steps = [replace(step, which=_which(read, step.object, named)) for step in steps]
