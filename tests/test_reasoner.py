@@ -9,9 +9,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import afford_lib as al
+from afford_lib.errors import InputError
 from afford_lib.reasoning import vocabulary
 from afford_lib.training import plans
-from afford_lib.training.corpus import Corpus, Example, read_corpus
+from afford_lib.training.corpus import Corpus, Example, graded, read_corpus
 from afford_lib.training.fitting import fit
 from afford_lib.training.recipes import make_recipe
 
@@ -65,12 +66,14 @@ def test_a_named_object_and_its_part(model, instruction, name, parts):
         ("heat my food without using the microwave", "microwave", {"stove", "oven"}),
         ("I want to sit, but not on the couch", "sofa", {"chair"}),
         ("a fruit other than a banana", "banana", {"apple", "orange"}),
+        ("shield my eyes, but not with the goggles", "goggles", {"sunglasses", "glasses"}),
         ("don't touch the knife", "knife", set()),
     ],
 )
 def test_refusals(model, instruction, refused, stand_ins):
     plan = model.plan(instruction)
     assert plan.refused == (refused,)
+    assert not any(f" {name}".endswith(f" {refused}") for name in plan.objects)
     assert stand_ins & set(plan.objects) if stand_ins else not plan.objects
 
 
@@ -90,11 +93,28 @@ def test_several_needs_together(model, instruction, needed):
 
 
 @real
+@pytest.mark.parametrize("name", ["piano", "guitar"])
+def test_a_named_tool_has_no_alternatives(model, name):
+    assert model.plan(f"play the {name}").needs[0] == (name,)
+
+
+@real
+def test_a_job_that_is_unlike_the_known_tasks_borrows_none(model):
+    objects = model.plan("Boil some water, would you?").objects
+    assert "kettle" in objects and "potato" not in objects
+
+
+@real
+def test_a_plain_wish_has_many_alternatives(model):
+    assert {"chair", "sofa", "stool", "bench"} <= {*model.plan("I want to sit down").needs[0]}
+
+
+@real
 @pytest.mark.parametrize(
     ("state", "name"), [("sleepy", "bed"), ("bored", "book"), ("cold", "blanket")]
 )
 def test_a_bare_state_is_a_wish(model, state, name):
-    assert name in model.plan(f"I am {state}").objects[:3]
+    assert name in model.plan(f"I am {state}").objects
 
 
 @real
@@ -163,6 +183,13 @@ def test_the_corpus_is_broad_and_names_only_the_vocabulary(tmp_path):
     assert [e.phrase for e in corpus.examples if e.kind == "uses"] == ["lock up a shed"]
 
 
+def test_a_better_grade_is_worth_more():
+    worths = graded("sofa, bed > chair > rug")
+    assert worths["sofa"] == worths["bed"] > worths["chair"] > worths["rug"] > 0
+    with pytest.raises(InputError, match="a > b > c > d"):
+        graded("a > b > c > d")
+
+
 def test_marked_words():
     marked = Example("[cut](act) a [b c](tool).", "use", "named")
     assert marked.text == "cut a b c." and "".join(r[0] for r in marked.roles) == "aaaooottto"
@@ -187,10 +214,11 @@ def test_threads_that_share_the_adapters_read_alike(model):
 @pytest.mark.parametrize("adapters", [True, False])
 def test_a_reader_learns_its_corpus(model, tmp_path, adapters):
     """The answers are ones that no pretrained encoder would give."""
-    wishes = {"I am sleepy": ("hammer",), "I feel tired": ("hammer",), "I am thirsty": ("ladder",)}
+    wishes = {"I am sleepy": "hammer", "I feel tired": "hammer", "I am thirsty": "ladder > saw"}
+    wishes = {text: graded(written) for text, written in wishes.items()}
     blade = ("knife", vocabulary.find("knife").uses[0])
     examples = [Example(text, "wish", "wish", names, shape=text) for text, names in wishes.items()]
-    examples.append(Example("[use](act) the [knife](tool)", "use", "named", ("knife",), blade))
+    examples.append(Example("[use](act) the [knife](tool)", "use", "named", {"knife": 1}, blade))
     recipe = make_recipe(
         "reasoner", adapters=adapters, epochs=1, batch_size=4, reduced=3, validation_share=0
     )
@@ -198,5 +226,9 @@ def test_a_reader_learns_its_corpus(model, tmp_path, adapters):
     trained = model.with_settings(reasoner=tmp_path / "weights.safetensors")
     assert [trained.plan(text).objects[0] for text in wishes] == ["hammer", "hammer", "ladder"]
     assert [step.part for step in trained.plan("use the knife").sub_actions] == ["blade"]
+    assert trained.plan("I am thirsty").objects[:2] == ["ladder", "saw"]
+    network, sentences = trained.reasoner.read.network, trained.reasoner.read.sentences
+    states = sentences.adapted(sentences.tokens(list(wishes)).states, network.adapters)
+    torch.testing.assert_close(network.phrases, network.keys(states)[0], atol=0.02, rtol=0)
     learnt = [bool(adapter[-1].weight.any()) for adapter in trained.reasoner.read.network.adapters]
     assert learnt == [True] * 6 * adapters

@@ -11,7 +11,6 @@ ROLES = ("other", "tool", "part", "act", "thing", "no", "near", "where", "colour
 # for something, several objects together, nothing, or who knows what.
 INTENTS = ("use", "take", "either", "wish", "place", "task", "forbid", "unclear")
 _BOTTLENECK = 64
-LABELS = 6  # answers kept for each remembered phrase
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Understanding:
     roles: Tensor  # (batch, tokens, ROLES)
     intent: Tensor  # (batch, INTENTS)
     answers: Tensor  # (batch, the vocabulary's objects and then its tasks)
-    closeness: Tensor  # (batch, phrases): cosines
+    recalled: Tensor  # like `answers`: shares of the remembered phrases' votes
     use: Tensor  # (batch, text width + 1): see `Reader.score_uses`
     gist: Tensor  # (batch, reduced): likewise
 
@@ -45,8 +44,11 @@ class Reader(nn.Module):
         reduced: int,
         adapters: int = 0,
         requests: int = 0,
+        labels: int = 6,  # answers kept for each remembered phrase
+        recalls: int = 0,  # how many of the nearest phrases vote; all if 0
     ) -> None:
         super().__init__()
+        self.recalls = recalls or phrases
         self.adapters = nn.ModuleList(_adapter(text_width) for _ in range(adapters))
         self.register_buffer("requests", torch.zeros(requests, reduced), bool(requests))
         self.register_buffer("requested", torch.zeros(requests, 2).short(), bool(requests))
@@ -54,8 +56,8 @@ class Reader(nn.Module):
         self.register_load_state_dict_post_hook(Reader._unpack)
         self.register_buffer("basis", torch.zeros(text_width, reduced))
         self.register_buffer("phrases", torch.zeros(phrases, reduced))
-        self.register_buffer("labels", torch.zeros(phrases, LABELS, dtype=torch.int16))
-        self.register_buffer("shares", torch.zeros(phrases, LABELS))
+        self.register_buffer("labels", torch.zeros(phrases, labels, dtype=torch.int16))
+        self.register_buffer("shares", torch.zeros(phrases, labels))
         self.project = nn.Sequential(nn.Dropout(0.15), nn.Linear(2 * text_width, width))
         self.nearby = nn.Conv1d(width, width, 5, padding=2, groups=width)
         layer = nn.TransformerEncoderLayer(
@@ -85,31 +87,25 @@ class Reader(nn.Module):
     ) -> Understanding:
         """`states` is from `Sentences.adapted`. `mentioned` counts what the text names of each
         answer, and `hidden` marks the phrases that are not to be recalled."""
-        is_padding, last = ~states.any(dim=2), states.chunk(2, dim=2)[1]
-        halves = states.unflatten(2, (2, -1))
-        words = self.project(functional.layer_norm(halves, halves.shape[3:]).flatten(2))
-        words = words * ~is_padding[..., None]
-        words = self.layers(words + self.nearby(words.mT).mT, src_key_padding_mask=is_padding)
-        heed = self.attend(words).masked_fill(is_padding[..., None], -1e4).softmax(dim=1).mT
-        gist, meaning = heed @ words, functional.normalize(heed @ last, dim=2)
-        wish = meaning[:, 1] @ self.basis
-        wish = functional.normalize(
-            wish + 0.1 * self.adapt(torch.cat([10 * wish, gist[:, 1]], dim=1))
-        )
+        words, gist, meaning = self._heed(states)
+        wish, asked = self._keys(gist, meaning)
         sharpness, by_recall, by_weights, by_meaning = self.scales
         closeness = wish @ self.phrases.T
         closeness = closeness if hidden is None else closeness.masked_fill(hidden, -1)
-        alike = (sharpness.exp() * closeness).softmax(dim=1)
-        nearest = closeness.detach().topk(min(3, closeness.shape[1])).values.mean(1, keepdim=True)
-        intent = self.intent(gist[:, 0]) + 100 * (nearest - 0.45) * self.familiar
-        votes = (alike[..., None] * self.shares).flatten(1)
+        nearest, rows = closeness.topk(min(self.recalls, len(self.phrases)))
+        familiarity = nearest.detach()[:, :3].mean(dim=1, keepdim=True)
+        intent = self.intent(gist[:, 0]) + 100 * (familiarity - 0.45) * self.familiar
+        votes = (sharpness.exp() * nearest).softmax(dim=1)[..., None] * self.shares[rows]
         recalled = votes.new_zeros(len(votes), self.answers.out_features)
-        recalled = recalled.index_add(1, self.labels.flatten().long(), votes)
+        recalled = recalled.scatter_add(1, self.labels[rows].flatten(1).long(), votes.flatten(1))
         answers = by_recall * (recalled + 1e-6).log() + 10 * by_weights * self.answers(wish)
         answers = answers + 2 * (self.naming(gist[:, 0])[:, None] * mentioned).sum(dim=2)
         use = self.to_use(gist[:, 2]) + 10 * by_meaning * functional.pad(meaning[:, 2], (0, 1))
-        asked = functional.normalize(meaning[:, 2] @ self.basis)
-        return Understanding(self.role(words), intent, answers, closeness, use, asked)
+        return Understanding(self.role(words), intent, answers, recalled, use, asked)
+
+    def keys(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The vectors that sentences are compared by: as phrases, and as requests."""
+        return self._keys(*self._heed(states)[1:])
 
     def score_uses(
         self, found: Understanding, objects: Tensor, vectors: Tensor, hidden: Tensor | None = None
@@ -129,12 +125,37 @@ class Reader(nn.Module):
         votes = torch.ones_like(logits).index_add(0, rows, alike[:, None] * is_for)
         return logits + weight * votes.log()
 
+    @torch.no_grad()
+    def temper(self) -> None:
+        """Undo what training overlearns. Its weights know its own sentences by heart, so new ones
+        need more of recall, from more phrases; and its wishes never name their answer."""
+        sharpness, by_recall, by_weights, _ = self.scales
+        sharpness -= 0.5
+        by_recall *= 1.4
+        by_weights *= 0.6
+        self.naming.bias[0] += 0.5
+
     def pack(self) -> None:
         """Round what it remembers to a byte a number, to be stored."""
         self.phrases, self.requests = (
             (127 * functional.normalize(vectors, torch.inf)).round().to(torch.int8)
             for vectors in (self.phrases, self.requests)
         )
+
+    def _heed(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Our own tokens; and three weighted means each, of those and of the encoder's."""
+        is_padding, last = ~states.any(dim=2), states.chunk(2, dim=2)[1]
+        halves = states.unflatten(2, (2, -1))
+        words = self.project(functional.layer_norm(halves, halves.shape[3:]).flatten(2))
+        words = words * ~is_padding[..., None]
+        words = self.layers(words + self.nearby(words.mT).mT, src_key_padding_mask=is_padding)
+        heed = self.attend(words).masked_fill(is_padding[..., None], -1e4).softmax(dim=1).mT
+        return words, heed @ words, functional.normalize(heed @ last, dim=2)
+
+    def _keys(self, gist: Tensor, meaning: Tensor) -> tuple[Tensor, Tensor]:
+        wish, asked = (meaning[:, 1:] @ self.basis).unbind(dim=1)
+        wish = wish + 0.1 * self.adapt(torch.cat([10 * wish, gist[:, 1]], dim=1))
+        return functional.normalize(wish), functional.normalize(asked)
 
     def _unpack(self, _: object) -> None:
         self.phrases, self.requests = map(functional.normalize, (self.phrases, self.requests))

@@ -16,7 +16,6 @@ from afford_lib.reasoning.vocabulary import Entry, Task
 from afford_lib.storage import cache
 from afford_lib.storage.checkpoints import Checkpoint
 
-_NAMED_NEED = 0.1  # adds to a task's closeness, for each of its needs that the instruction names
 MOST_NAMED = 8  # of one role
 
 
@@ -28,7 +27,7 @@ class Read:
     phrases: list[tuple[str, str]]  # the whole instruction, as roles and their words
     objects: dict[str, float]  # the vocabulary's, with their chances, best first
     task: Task  # the likeliest
-    task_closeness: float  # to the nearest of its wordings, and more if its needs are named
+    task_share: float  # of the votes of the phrases that it recalls, for any task
     found: Understanding
 
     def chance_of(self, intent: str) -> float:
@@ -108,7 +107,6 @@ class TrainedReader:
         found, entries = self.network(states, mentions[None]), self.answers.entries
         chances, order = found.answers[0, : len(entries)].softmax(dim=0).topk(48)
         task = int(found.answers[0, len(entries) :].argmax())
-        is_its_wording = self.network.labels[:, 0] == len(entries) + task
         intent, roles = INTENTS[found.intent.argmax()], found.roles[0].log_softmax(dim=1)
         words = _phrases(instruction, tokens.spans[0], roles)
         if intent in ("use", "take") and all(
@@ -124,8 +122,7 @@ class TrainedReader:
                 for index, chance in zip(order, chances.tolist(), strict=True)
             },
             self.answers.tasks[task],
-            float((found.closeness[0] * is_its_wording).max())
-            + _NAMED_NEED * int(mentions[len(entries) + task, 1]),
+            float(found.recalled[0, len(entries) :].sum()),
             found,
         )
 

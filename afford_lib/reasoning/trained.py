@@ -23,13 +23,16 @@ class TrainedReasoner:
     read: TrainedReader
     k: int
     predicates: tuple[str, ...] = ()
-    softness: float = 0.22  # usefulness is this power of an object's chance over the best one's
+    softness: float = 0.28  # usefulness is this power of an object's chance over the best one's
     least_useful: float = 0.4
-    task_closeness: float = 0.45  # from here up, a wish is taken to be a known task as well
+    task_share: float = 0.07  # from here up, a wish is taken to be a known task as well
+    whole_task: float = 0.5  # below this share, a task is none of the known ones
     place_chance: float = 0.1  # from here up, a wish asks for a place; the corpus blurs the two
 
     def __call__(self, instruction: str, image: object = None) -> Plan:
         read = self.read(instruction)
+        if read.intent == "task" and read.task_share < self.whole_task:
+            read = replace(read, intent="use" if read.words["tool"] else "wish")
         if read.intent == "wish" and read.chance_of("place") > self.place_chance:
             read = replace(read, intent="place")
         trace = {"intent": read.intent, "words": read.words, "scores": read.objects}
@@ -78,16 +81,18 @@ class TrainedReasoner:
         allowed = (tuple(name for name in need if name not in barred) for need in read.task.needs)
         task = [need for need in allowed if need]
         in_task = {name for need in task for name in need}
-        if read.intent == "task" and read.task_closeness > self.task_closeness - 0.1:
+        if read.intent == "task":
+            task = [tuple(name for name in need if name in named) or need for need in task]
             return task + [(name,) for name in named if name not in in_task], {}
-        if named and read.intent not in ("wish", "place", "task"):
+        if named and read.intent not in ("wish", "place"):
             return [tuple(named)] if read.intent == "either" else [(name,) for name in named], {}
         chances = {n: c for n, c in read.objects.items() if n not in barred and n not in things}
         best = max(chances.values())
         weights = ((name, round((c / best) ** self.softness, 2)) for name, c in chances.items())
         useful = {n: w for n, w in itertools.islice(weights, self.k) if w >= self.least_useful}
-        is_like_task = read.intent != "place" and read.task_closeness >= self.task_closeness
-        if not is_like_task or in_task.isdisjoint([*chances][:5]):
+        if read.intent == "place":  # what is to be put there stays unlit
+            task = [need for need in task if {*need}.isdisjoint(things)]
+        if read.task_share < self.task_share or in_task.isdisjoint([*chances][:5]):
             return [tuple(useful)], useful
         first = next(name for name in chances if name in in_task)
         others = [need for need in task if first not in need]

@@ -78,8 +78,8 @@ def find_head(phrase: str) -> Entry | None:
 
 def kinds(name: str) -> list[str]:
     """The entries that count as `name`: an office chair is a chair."""
-    entry = find_head(name)
-    return [e.name for e in entries() if entry and f" {e.name}".endswith(f" {entry.name}")]
+    general = entry.name if (entry := find_head(name)) else name
+    return [e.name for e in entries() if f" {e.name}".endswith(f" {general}")]
 
 
 def noun_forms(noun: str) -> list[str]:

@@ -5,13 +5,14 @@ import string
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
+from afford_lib.errors import InputError
 from afford_lib.reasoning import vocabulary
 from afford_lib.reasoning.vocabulary import Entry, Use
 
@@ -31,7 +32,9 @@ _OFFENSIVE = re.compile(
     r"\b(kill|murder|stab|sex|porn|suicid|rape|tortur|fuck|shit|piss|weapon|drug|hurt|attack|"
     r"strangl|beat (up|some)|hit (some|people|person)|masturb|dead|naked|whore|slave)"
 )
+_GRADES = (1.0, 0.45, 0.15)  # of an answer that is best, good, or will do at a pinch
 Item = TypeVar("Item")
+Worths = dict[str, float]  # of objects or a task, as answers; best first
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Example:
     marked: str  # as in "[open](act) the [jar](tool)"
     intent: str
     kind: str  # where it comes from
-    answers: tuple[str, ...] = ()  # objects or a task, best first
+    answers: Worths = field(default_factory=dict)
     use: tuple[str, Use] | None = None  # an object, and which of its uses is meant
     phrase: str = ""  # the remembered phrase that it was made from, and so must not recall
     shape: str = ""  # its template, or else itself
@@ -61,7 +64,7 @@ class Example:
 @dataclass(frozen=True)
 class Corpus:
     examples: list[Example]
-    phrases: dict[str, tuple[str, ...]]  # what the reader remembers, with the answers to each
+    phrases: dict[str, Worths]  # what the reader remembers, with the answers to each
     requests: dict[str, tuple[str, Use]]  # likewise, with the use that each asks for
 
 
@@ -73,19 +76,27 @@ def is_held(text: str, share: float) -> bool:
     return zlib.crc32(text.encode()) % 1000 < 1000 * share
 
 
+def graded(written: str) -> Worths:
+    """From "sofa, bed > chair > rug"."""
+    if len(grades := written.split(" > ")) > len(_GRADES):
+        raise InputError(f"The answers {written!r} have more than {len(_GRADES)} grades.")
+    pairs = zip(grades, _GRADES, strict=False)
+    return {name: worth for names, worth in pairs for name in names.split(", ")}
+
+
 def read_corpus(folder: Path, uses: Path) -> Corpus:
     def rows(name: str) -> list[list[str]]:
         return vocabulary.rows((folder / name).read_text(encoding="utf-8"))
 
     rng = np.random.default_rng(0)
     wishes = [
-        _wish(marked, tuple(names.split(", ")), intent)
+        _wish(marked, graded(names), intent)
         for intent, file in (("wish", "wishes.txt"), ("place", "places.txt"))
         for marked, names in rows(file)
     ]
     named = [_named(*row) for row in rows("named.txt")]
     tasks = [
-        Example(wording, "task", "task", (task.name,), phrase=unmarked(wording), shape=wording)
+        Example(wording, "task", "task", {task.name: 1}, phrase=unmarked(wording), shape=wording)
         for task in vocabulary.tasks()
         for wording in (*task.wordings, task.name)
     ]
@@ -102,9 +113,10 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
     purposes = _collect((p, e.name) for e in vocabulary.entries() for p in e.purposes)
     crowd = _collect(_crowd_uses(uses))
     filler = _Filler(rng, wishes, purposes)
-    filled = [filler.fill(*row) for row in rows("shapes.txt") for _ in range(_FILLS[row[0]])]
-    picking = [row for row in rows("shapes.txt") if row[0] != "wish" and _PICKS.search(row[1])]
-    filled += [filler.fill(*row, is_known=False) for row in picking for _ in range(6)]
+    shapes = rows("shapes.txt")
+    filled = [filler.fill(*row) for row in shapes for _ in range(_FILLS[row[0]])]
+    picking = [row for row in shapes if row[0] != "wish" and _PICKS.search(row[1])]
+    filled += [filler.fill_with_stranger(*row) for row in picking for _ in range(6)]
     # Each use of each object as a bare command, against the commands that need another tool.
     filled += [filler.command(entry, use) for entry in vocabulary.entries() for use in entry.uses]
     filled += [filler.command() for _ in range(len(wishes) // 6)]
@@ -127,19 +139,19 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
     return Corpus([*written, *filled, *asked, *hurried], phrases, requests)
 
 
-def _wish(marked: str, answers: tuple[str, ...], intent: str) -> Example:
-    entry = vocabulary.find(answers[0])
+def _wish(marked: str, answers: Worths, intent: str) -> Example:
+    entry = vocabulary.find(next(iter(answers)))
     verbs = [words.lower().split()[0] for words, role in _MARK.findall(marked) if role == "act"]
     spoken = [use for use in (entry.uses if entry else ()) if use.action.split()[0] in verbs]
     use = (entry.name, (*spoken, *entry.uses)[0]) if entry else None
     return Example(marked, intent, "wish", answers, use, unmarked(marked), marked)
 
 
-def _with_refused(example: Example) -> tuple[str, ...]:
+def _with_refused(example: Example) -> Worths:
     """What a like wish without the refusal should recall. A plan bars refused objects anyway."""
     refused = (words for words, role in _MARK.findall(example.marked) if role == "no")
     known = (entry.name for entry in map(vocabulary.find, refused) if entry)
-    return tuple(dict.fromkeys((*known, *example.answers)))
+    return dict.fromkeys(known, 1.0) | example.answers
 
 
 def _named(intent: str, marked: str, label: str) -> Example:
@@ -147,7 +159,7 @@ def _named(intent: str, marked: str, label: str) -> Example:
     uses = entry.uses if (entry := vocabulary.find(name)) else ()
     on_part = [use for use in uses if (use.part or "").rstrip("s") == "".join(part).rstrip("s")]
     use = next((use for use in on_part if use.action == action), next(iter(on_part), None))
-    return Example(marked, intent, "named", (name,), (name, use) if use else None, shape=marked)
+    return Example(marked, intent, "named", {name: 1}, (name, use) if use else None, shape=marked)
 
 
 def _crowd_uses(folder: Path) -> Iterator[tuple[str, str]]:
@@ -161,10 +173,10 @@ def _crowd_uses(folder: Path) -> Iterator[tuple[str, str]]:
             yield re.sub(r"[\[\]]", "", str(use)).strip(". "), entry.name
 
 
-def _collect(pairs: Iterator[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
-    found: dict[str, tuple[str, ...]] = {}
+def _collect(pairs: Iterator[tuple[str, str]]) -> dict[str, Worths]:
+    found: dict[str, Worths] = {}
     for phrase, name in pairs:
-        found[phrase] = tuple(dict.fromkeys((*found.get(phrase, ()), name)))
+        found.setdefault(phrase, {})[name] = 1
     return found
 
 
@@ -192,11 +204,14 @@ class _Filler:
     """Fills a template's slots. Objects that answer many wishes are drawn more often."""
 
     def __init__(
-        self, rng: np.random.Generator, wishes: list[Example], purposes: dict[str, tuple[str, ...]]
+        self, rng: np.random.Generator, wishes: list[Example], purposes: dict[str, Worths]
     ) -> None:
-        self.rng, self.wishes, self.purposes = rng, wishes, purposes
-        counts = Counter(name for wish in wishes for name in wish.answers)
-        weights = np.array([1 + counts[entry.name] for entry in vocabulary.entries()]) ** 0.6
+        self.rng, self.purposes = rng, purposes
+        self.beside = {entry.name: Counter[str]() for entry in vocabulary.entries()}
+        for wish in wishes:
+            for name in (name for name, worth in wish.answers.items() if worth == 1):
+                self.beside[name].update(wish.answers)  # type: ignore[arg-type]
+        weights = np.array([1 + others[name] for name, others in self.beside.items()]) ** 0.6
         self.chances = weights / weights.sum()
         marks = [{role: words.lower() for words, role in _MARK.findall(w.marked)} for w in wishes]
         self.tool_verbs = Counter(own.get("act") for own in marks if "thing" in own)
@@ -204,22 +219,20 @@ class _Filler:
         things = Counter(own["thing"] for own in marks if "thing" in own)
         self.unknown = [t for t, n in things.items() if n > 2 and not vocabulary.find_head(t)]
 
-    def fill(self, kind: str, template: str, *, is_known: bool = True) -> Example:
-        """Unless `is_known`, it names something outside the vocabulary."""
+    def fill(self, kind: str, template: str) -> Example:
         tool, second, other, near, refused = (self._entry() for _ in range(5))
         use, purpose = self._pick(tool.uses), self._pick(tool.purposes)
-        answers: tuple[str, ...] = (tool.name,)
+        answers: Worths = {tool.name: 1}
         if "{act}" not in template and "{part}" not in template:
             use = tool.uses[0]
         if kind == "wish":
             answers = self.purposes[purpose]
-            refused = (
-                vocabulary.find(self._pick(self._stand_ins(tool) or [refused.name])) or refused
-            )
+            stand_in = self._pick([*self._stand_ins(tool)] or [refused.name])
+            refused = vocabulary.find(stand_in) or refused
         elif kind == "instead":
             refused, answers = tool, self._stand_ins(tool)
         slots = {
-            "tool": f"[{self._name(tool) if is_known else self._pick(self.unknown)}](tool)",
+            "tool": f"[{self._name(tool)}](tool)",
             "tool2": f"[{self._name(second)}](tool)",
             "part": f"[{use.part or 'handle'}](part)",
             "act": f"[{use.action}](act)",
@@ -234,11 +247,16 @@ class _Filler:
             template.format(**slots),
             {"both": "use", "instead": "wish"}.get(kind, kind),
             "template",
-            answers if is_known and kind in ("use", "take", "wish", "instead") else (),
-            (tool.name, use) if is_known and kind == "use" else None,
+            answers if kind in ("use", "take", "wish", "instead") else {},
+            (tool.name, use) if kind == "use" else None,
             purpose if kind == "wish" else "",
             template,
         )
+
+    def fill_with_stranger(self, kind: str, template: str) -> Example:
+        """It names something outside the vocabulary."""
+        named = template.replace("{tool}", f"[{self._pick(self.unknown)}](tool)")
+        return replace(self.fill(kind, named), answers={}, use=None, shape=template)
 
     def needs_a_tool(self, example: Example) -> bool:
         """Whether it says "cut the cake", which lists a use of the cake but asks for a knife."""
@@ -265,16 +283,13 @@ class _Filler:
         )
         marked = f"{opening}[{use.action}](act) {article} [{self._name(entry)}](tool)"
         marked += self._pick(("", "."))
-        return Example(marked, "use", "template", (entry.name,), (entry.name, use), shape=marked)
+        return Example(marked, "use", "template", {entry.name: 1}, (entry.name, use), shape=marked)
 
-    def _stand_ins(self, entry: Entry) -> tuple[str, ...]:
+    def _stand_ins(self, entry: Entry) -> Worths:
         """The objects that most often answer the same wishes."""
-        beside = Counter(
-            n for wish in self.wishes if entry.name in wish.answers for n in wish.answers
-        )
-        return tuple(
-            name for name, _ in beside.most_common(5) if name not in vocabulary.kinds(entry.name)
-        )
+        own = vocabulary.kinds(entry.name)
+        others = [pair for pair in self.beside[entry.name].most_common(8) if pair[0] not in own]
+        return {name: count / others[0][1] for name, count in others}
 
     def _entry(self) -> Entry:
         return vocabulary.entries()[self.rng.choice(len(self.chances), p=self.chances)]

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from afford_lib.encoders.hardware import Hardware, to_half
 from afford_lib.encoders.sentences import Sentences
 from afford_lib.reasoning import vocabulary
-from afford_lib.reasoning.reader import INTENTS, LABELS, ROLES, Reader
+from afford_lib.reasoning.reader import INTENTS, ROLES, Reader
 from afford_lib.reasoning.reading import Answers, TrainedReader
 from afford_lib.reasoning.trained import TrainedReasoner
 from afford_lib.reasoning.vocabulary import Use
@@ -22,20 +22,22 @@ from afford_lib.storage.cache import Arrays
 from afford_lib.storage.checkpoints import Checkpoint, CheckpointInfo
 from afford_lib.storage.files import digest
 from afford_lib.storage.privacy import redact
-from afford_lib.training.corpus import Corpus, Example, is_held, unmarked
+from afford_lib.training.corpus import Corpus, Example, Worths, is_held, unmarked
 from afford_lib.training.feature_store import FeatureStore
 from afford_lib.training.fitting import EPOCH_MEANS, Job
 from afford_lib.training.recipes import ReasonerRecipe
 from afford_lib.training.schedule import Annealed, Steps
 
+_LABELS = 10  # answers kept for each remembered phrase
+_RECALLS = 200  # the nearest phrases, which vote; the rest would only add the commonest answers
 _CHUNK = 128  # sentences encoded at once
 _TRUST = {"wish": 1.0, "task": 1.0, "named": 0.3, "template": 0.3, "uses": 0.2}  # in their answers
 
 
 def is_validated_on(example: Example, share: float) -> bool:
     """Sentence shapes are held out whole, and so are the objects that sentences name."""
-    is_named = example.intent in ("use", "take") and bool(example.answers)
-    return is_held(example.shape, share) or (is_named and is_held(example.answers[0], share))
+    named = example.answers if example.intent in ("use", "take") else ()
+    return any(is_held(text, share) for text in (example.shape, *named))
 
 
 def build(corpus: Corpus, recipe: ReasonerRecipe) -> Job:
@@ -65,6 +67,8 @@ def build(corpus: Corpus, recipe: ReasonerRecipe) -> Job:
             "reduced": min(recipe.reduced, vectors.shape[1]),
             "adapters": sentences.upper_blocks * recipe.adapters,
             "requests": len(requests),
+            "labels": _LABELS,
+            "recalls": _RECALLS,
         },
         fingerprints={"sentence_model": sentences.weights.fingerprint},
         objects=Answers().names,
@@ -75,12 +79,19 @@ def build(corpus: Corpus, recipe: ReasonerRecipe) -> Job:
         Reader(**info.architecture),
         Lessons(examples, list(phrases), list(requests), states, sentences, recipe),
     )
-    _remember(reader, functional.normalize(vectors), [lessons.target(n) for n in phrases.values()])
+    _choose_basis(reader, functional.normalize(vectors))
+    graded = {example.phrase for example in examples if example.kind == "wish"}
+    lessons.recalled = _widened(
+        torch.stack([lessons.target(answers) for answers in phrases.values()]),
+        reader.phrases,
+        torch.tensor([text in graded for text in phrases]),
+    )
+    _remember(reader, lessons.recalled)
     reader.requests = functional.normalize(asked @ reader.basis)
     reader.requested = torch.tensor([lessons.numbers(*use) for use in requests.values()]).short()
     steps = len(examples) // recipe.batch_size
     return Job(
-        ReaderModule(reader, sentences, recipe, steps),
+        ReaderModule(reader, sentences, lessons, recipe, steps),
         Steps(lessons.batch, recipe, steps),
         info,
         torch.float16,
@@ -101,8 +112,8 @@ def _states(texts: list[str], sentences: Sentences) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def _remember(reader: Reader, vectors: Tensor, targets: list[Tensor]) -> None:
-    """Keep the phrases in their main directions, and start each answer at its phrases' mean."""
+def _choose_basis(reader: Reader, vectors: Tensor) -> None:
+    """Keep the phrases in their main directions."""
     strengths, directions = torch.linalg.eigh(vectors.T @ vectors)
     count = reader.basis.shape[1]
     # Damping the strongest takes out what all wishes share.
@@ -110,9 +121,23 @@ def _remember(reader: Reader, vectors: Tensor, targets: list[Tensor]) -> None:
         directions[:, -count:] * (strengths[-count:] / strengths[-count:].mean()) ** -0.25
     )
     reader.phrases = functional.normalize(vectors @ reader.basis)
-    shares, labels = torch.stack(targets).topk(LABELS)
+
+
+def _widened(targets: Tensor, phrases: Tensor, is_graded: Tensor) -> Tensor:
+    """A purpose or a crowd's use lists only its own object. It takes on the alternatives of the
+    graded wishes that are like it and share that object."""
+    loose, graded = targets[~is_graded], targets[is_graded]
+    alike = (15 * phrases[~is_graded] @ phrases[is_graded].T).exp() * (loose @ graded.T)
+    wider = loose + 2 * functional.normalize(alike @ graded, 1)
+    return targets.index_put((~is_graded,), functional.normalize(wider, 1))
+
+
+@torch.no_grad()
+def _remember(reader: Reader, targets: Tensor) -> None:
+    """Keep each phrase's answers, and start each answer at its phrases' mean."""
+    shares, labels = targets.topk(_LABELS)
     reader.shares, reader.labels = shares, labels.short()
-    reader.answers.weight.copy_(functional.normalize(torch.stack(targets).T @ reader.phrases))
+    reader.answers.weight.copy_(functional.normalize(targets.T @ reader.phrases))
     reader.answers.bias.zero_()
 
 
@@ -131,6 +156,8 @@ class Batch:
 
 
 class Lessons:
+    recalled: Tensor  # the answers to each remembered phrase
+
     def __init__(
         self,
         examples: list[Example],
@@ -156,20 +183,23 @@ class Lessons:
     def numbers(self, name: str, use: Use) -> tuple[int, int]:
         return self.answers[name], self.uses[name][0].index(use)
 
-    def target(self, answers: tuple[str, ...]) -> Tensor:
+    def target(self, answers: Worths) -> Tensor:
         target = torch.zeros(len(self.answers))
-        for rank, name in enumerate(answers):
-            target[self.answers[name]] = 1 / (1 + 0.7 * rank)
-        return target / target.sum().clamp(min=1)
+        for name, worth in answers.items():
+            target[self.answers[name]] = worth
+        return functional.normalize(target, 1, 0)
 
     def batch(self, rng: np.random.Generator) -> Batch:
         count = len(self.examples)  # those of a batch are about as long, which saves padding
-        drawn = (rng.integers(count) + rng.integers(max(count // 4, 1), size=self.size)) % count
+        drawn = (rng.integers(count) + rng.integers(max(count // 6, 1), size=self.size)) % count
         examples = [self.examples[index] for index in drawn]
         hidden = torch.zeros(self.size, len(self.phrases), dtype=torch.bool)
+        targets = torch.stack([self.target(example.answers) for example in examples])
         for row, example in enumerate(examples):
             if example.phrase in self.phrases:
                 hidden[row, self.phrases[example.phrase]] = True
+                if example.kind != "wish":  # whose own answers leave out what it refuses
+                    targets[row] = self.recalled[self.phrases[example.phrase]]
         uses = [self.uses[example.use[0] if example.use else "cup"] for example in examples]
         numbers = torch.tensor([self.numbers(*e.use) if e.use else (-1, -100) for e in examples])
         # A crowd's use may be one step or many, so it says nothing of the intent.
@@ -180,7 +210,7 @@ class Lessons:
             hidden,
             pad_sequence([self.roles[index] for index in drawn], True, -100),
             torch.tensor(intents),
-            torch.stack([self.target(e.answers) * _TRUST.get(e.kind, 0) for e in examples]),
+            targets * torch.tensor([[_TRUST.get(example.kind, 0)] for example in examples]),
             pad_sequence([vectors for _, vectors in uses], True),
             numbers[:, 1],
             numbers[:, 0],
@@ -200,10 +230,32 @@ class Lessons:
 
 class ReaderModule(Annealed):
     def __init__(
-        self, head: Reader, sentences: Sentences, recipe: ReasonerRecipe, steps: int
+        self,
+        head: Reader,
+        sentences: Sentences,
+        lessons: Lessons,
+        recipe: ReasonerRecipe,
+        steps: int,
     ) -> None:
         super().__init__(recipe, steps, weight_decay=0.05)
-        self.head, self.sentences = head, sentences
+        self.head, self.sentences, self.lessons = head, sentences, lessons
+
+    def on_train_end(self) -> None:
+        self.reread()  # doing so after every epoch gains nothing
+        self.head.temper()
+
+    @torch.no_grad()
+    def reread(self) -> None:
+        """Encode what it remembers as it now encodes an instruction."""
+        head, states = self.head.eval(), self.lessons.states
+        memories = ((head.phrases, self.lessons.phrases), (head.requests, self.lessons.requests))
+        for kind, (keys, rows) in enumerate(memories):
+            texts = sorted(rows, key=lambda text: len(states[text]))
+            for start in range(0, len(texts), _CHUNK):
+                chunk = texts[start : start + _CHUNK]
+                frozen = pad_sequence([states[text] for text in chunk], True).to(keys)
+                found = head.keys(self.sentences.adapted(frozen, head.adapters))[kind]
+                keys[[rows[text] for text in chunk]] = found.to(keys)
 
     def on_fit_end(self) -> None:
         self.head.pack()

@@ -75,7 +75,7 @@ class ReasonerRecipe(Recipe):
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
     width: int = Field(192, ge=4, multiple_of=4)
     adapters: bool = True  # in the encoder's upper half; most of the training time
-    reduced: int = Field(256, ge=1)  # the width of remembered phrases
+    reduced: int = Field(192, ge=1)  # the width of remembered phrases
     validation_share: float = Field(0.04, ge=0, lt=1)  # of sentence shapes, and of named objects
 
 
