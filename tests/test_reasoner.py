@@ -67,13 +67,14 @@ def test_a_named_object_and_its_part(model, instruction, name, parts):
         ("I want to sit, but not on the couch", "sofa", {"chair"}),
         ("a fruit other than a banana", "banana", {"apple", "orange"}),
         ("shield my eyes, but not with the goggles", "goggles", {"sunglasses", "glasses"}),
+        ("something to drink from, not a glass", "drinking glass", {"cup", "mug"}),
         ("don't touch the knife", "knife", set()),
     ],
 )
 def test_refusals(model, instruction, refused, stand_ins):
     plan = model.plan(instruction)
     assert plan.refused == (refused,)
-    assert not any(f" {name}".endswith(f" {refused}") for name in plan.objects)
+    assert not any(name.split()[-1] == refused.split()[-1] for name in plan.objects)
     assert stand_ins & set(plan.objects) if stand_ins else not plan.objects
 
 
@@ -121,6 +122,11 @@ def test_a_bare_state_is_a_wish(model, state, name):
 def test_what_is_to_be_put_somewhere_stays_unlit(model):
     objects = model.plan("Where should I put the bananas?").objects
     assert objects and "banana" not in objects
+
+
+@real
+def test_a_place_needs_no_tools(model):
+    assert len(model.plan("Where should I plant these seeds?").needs) == 1
 
 
 @real

@@ -26,7 +26,7 @@ class TrainedReasoner:
     softness: float = 0.28  # usefulness is this power of an object's chance over the best one's
     least_useful: float = 0.4
     task_share: float = 0.07  # from here up, a wish is taken to be a known task as well
-    whole_task: float = 0.5  # below this share, a task is none of the known ones
+    whole_task: float = 0.3  # below this share, a task is at most like a known one
     place_chance: float = 0.1  # from here up, a wish asks for a place; the corpus blurs the two
 
     def __call__(self, instruction: str, image: object = None) -> Plan:
@@ -77,9 +77,12 @@ class TrainedReasoner:
     def _needs(
         self, read: Read, named: list[str], refused: list[str], things: list[str]
     ) -> tuple[list[tuple[str, ...]], dict[str, float]]:
-        barred = {kind for name in refused for kind in vocabulary.kinds(name)}
+        as_said = [words for words in read.words["no"] if _names([words])[0] in refused]
+        barred = {kind for name in (*refused, *as_said) for kind in vocabulary.kinds(name)}
         allowed = (tuple(name for name in need if name not in barred) for need in read.task.needs)
         task = [need for need in allowed if need]
+        if read.intent == "place":  # what is to be put there stays unlit
+            task = [need for need in task if {*need}.isdisjoint(things)]
         in_task = {name for need in task for name in need}
         if read.intent == "task":
             task = [tuple(name for name in need if name in named) or need for need in task]
@@ -90,9 +93,8 @@ class TrainedReasoner:
         best = max(chances.values())
         weights = ((name, round((c / best) ** self.softness, 2)) for name, c in chances.items())
         useful = {n: w for n, w in itertools.islice(weights, self.k) if w >= self.least_useful}
-        if read.intent == "place":  # what is to be put there stays unlit
-            task = [need for need in task if {*need}.isdisjoint(things)]
-        if read.task_share < self.task_share or in_task.isdisjoint([*chances][:5]):
+        is_only_place = read.chance_of("place") > 1 - self.place_chance
+        if is_only_place or read.task_share < self.task_share or in_task.isdisjoint([*chances][:5]):
             return [tuple(useful)], useful
         first = next(name for name in chances if name in in_task)
         others = [need for need in task if first not in need]

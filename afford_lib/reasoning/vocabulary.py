@@ -78,8 +78,8 @@ def find_head(phrase: str) -> Entry | None:
 
 def kinds(name: str) -> list[str]:
     """The entries that count as `name`: an office chair is a chair."""
-    general = entry.name if (entry := find_head(name)) else name
-    return [e.name for e in entries() if f" {e.name}".endswith(f" {general}")]
+    endings = (f" {name}", f" {entry.name}") if (entry := find_head(name)) else f" {name}"
+    return [e.name for e in entries() if f" {e.name}".endswith(endings)]
 
 
 def noun_forms(noun: str) -> list[str]:

@@ -240,9 +240,12 @@ class ReaderModule(Annealed):
         super().__init__(recipe, steps, weight_decay=0.05)
         self.head, self.sentences, self.lessons = head, sentences, lessons
 
-    def on_train_end(self) -> None:
+    def on_fit_end(self) -> None:
+        """Not `on_train_end`, which a run that resumes after its last epoch skips."""
+        self.head.to(self.sentences.hardware.device)
         self.reread()  # doing so after every epoch gains nothing
         self.head.temper()
+        self.head.pack()
 
     @torch.no_grad()
     def reread(self) -> None:
@@ -256,9 +259,6 @@ class ReaderModule(Annealed):
                 frozen = pad_sequence([states[text] for text in chunk], True).to(keys)
                 found = head.keys(self.sentences.adapted(frozen, head.adapters))[kind]
                 keys[[rows[text] for text in chunk]] = found.to(keys)
-
-    def on_fit_end(self) -> None:
-        self.head.pack()
 
     def training_step(self, batch: Batch) -> Tensor:
         states = self.sentences.adapted(batch.states, self.head.adapters)
