@@ -112,10 +112,11 @@ def test_a_plain_wish_has_many_alternatives(model):
 
 @real
 @pytest.mark.parametrize(
-    ("state", "name"), [("sleepy", "bed"), ("bored", "book"), ("cold", "blanket")]
+    ("state", "name", "rank"),
+    [("sleepy", "bed", 3), ("bored", "book", 3), ("cold", "heater", 3), ("cold", "blanket", 5)],
 )
-def test_a_bare_state_is_a_wish(model, state, name):
-    assert name in model.plan(f"I am {state}").objects
+def test_a_bare_state_is_a_wish(model, state, name, rank):
+    assert name in model.plan(f"I am {state}").objects[:rank]
 
 
 @real
