@@ -32,7 +32,9 @@ class KnownVectors:
             if file.metadata()["weights"] != self.weights.identity:
                 return {}
             texts = json.loads(file.metadata()["texts"])
-            return dict(zip(texts, file.get_tensor("vectors"), strict=True))
+            rounded = file.get_tensor("vectors").astype(np.float32)
+        vectors = rounded / np.linalg.norm(rounded, axis=1, keepdims=True)
+        return dict(zip(texts, vectors.astype(np.float16), strict=True))
 
     def get(self, texts: Sequence[str], maker: str, encode: Encode) -> np.ndarray:
         """Unit vectors, float32 (texts, width). `maker` identifies `encode`'s weights."""
@@ -45,6 +47,7 @@ class KnownVectors:
         return np.stack([known[text] for text in texts]).astype(np.float32)
 
     def ship(self, texts: Sequence[str], vectors: np.ndarray) -> Path:
+        """Only their directions count, so `vectors` may be rounded to any type."""
         metadata = {"weights": self.weights.identity, "texts": json.dumps(list(texts))}
-        content = safetensors.numpy.save({"vectors": vectors.astype(np.float16)}, metadata)
+        content = safetensors.numpy.save({"vectors": vectors}, metadata)
         return write_atomic(self.path, content)

@@ -32,11 +32,11 @@ class Tokens:
 class Sentences:
     def __init__(self, name: str, hardware: Hardware = _CPU) -> None:
         self.weights = Weights(name, "sentence_model", ("config.json", "tokenizer.json"))
-        self.hardware, self.known = (
-            hardware,
-            KnownVectors("sentence vectors", self.weights, _SHIPPED),
-        )
-        self._last = cache.Recent[Tokens](1)
+        self.hardware, self._last = hardware, cache.Recent[Tokens](1)
+
+    @cached_property
+    def known(self) -> KnownVectors:
+        return KnownVectors("sentence vectors", self.weights, _SHIPPED)
 
     @property
     def identity(self) -> str:

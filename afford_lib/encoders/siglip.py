@@ -30,7 +30,12 @@ class Siglip:
 
     def __init__(self, name: str, hardware: Hardware) -> None:
         self.weights = Weights(name, "clip", ("config.json", "tokenizer.json"))
-        self.hardware, self.known = hardware, KnownVectors("SigLIP texts", self.weights, _SHIPPED)
+        self.hardware = hardware
+
+    @cached_property
+    def known(self) -> KnownVectors:
+        """Not made in `__init__`, where its file would count as code that photos' features need."""
+        return KnownVectors("SigLIP texts", self.weights, _SHIPPED)
 
     @property
     def identity(self) -> str:

@@ -64,9 +64,7 @@ class Answers:
 
     def mentioned(self, text: str) -> Tensor:
         """For each: is it an object that `text` names, and how many of its needs does that name?"""
-        words = re.findall(r"[\w-]+", text.lower())
-        phrases = (" ".join(words[i : i + n]) for n in (1, 2, 3) for i in range(len(words)))
-        found = {entry.name for entry in filter(None, map(vocabulary.find, phrases))}
+        found = vocabulary.named_in(text)
         objects = [(entry.name in found, 0) for entry in self.entries]
         tasks = [(0, sum(not found.isdisjoint(need) for need in t.needs)) for t in self.tasks]
         return torch.tensor(objects + tasks, dtype=torch.int8)

@@ -1,5 +1,6 @@
 """The everyday objects and multi-step tasks that the default reasoner chooses among."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -74,6 +75,12 @@ def find_head(phrase: str) -> Entry | None:
     """The entry for the longest ending of `phrase`: a salad fork is a fork."""
     words = phrase.lower().replace("_", " ").split()
     return next(filter(None, (find(" ".join(words[i:])) for i in range(len(words)))), None)
+
+
+def named_in(text: str) -> set[str]:
+    words = re.findall(r"[\w-]+", text.lower())
+    phrases = (" ".join(words[i : i + n]) for n in (1, 2, 3) for i in range(len(words)))
+    return {entry.name for entry in filter(None, map(find, phrases))}
 
 
 def kinds(name: str) -> list[str]:

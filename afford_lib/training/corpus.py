@@ -154,7 +154,9 @@ def _with_refused(example: Example) -> Worths:
     return dict.fromkeys(known, 1.0) | example.answers
 
 
-def _named(intent: str, marked: str, label: str) -> Example:
+def _named(intent: str, marked: str, label: str = "") -> Example:
+    if not label:  # it names something outside the vocabulary
+        return Example(marked, intent, "named", shape=marked)
     name, action, *part = (word.strip() for word in label.split(":"))
     uses = entry.uses if (entry := vocabulary.find(name)) else ()
     on_part = [use for use in uses if (use.part or "").rstrip("s") == "".join(part).rstrip("s")]

@@ -1,6 +1,7 @@
 """Training the default reasoner's reader."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -75,18 +76,13 @@ def build(corpus: Corpus, recipe: ReasonerRecipe) -> Job:
         training=redact(recipe.model_dump()),
     )
     torch.manual_seed(recipe.seed)
-    reader, lessons = (
-        Reader(**info.architecture),
-        Lessons(examples, list(phrases), list(requests), states, sentences, recipe),
-    )
+    reader = Reader(**info.architecture)
     _choose_basis(reader, functional.normalize(vectors))
     graded = {example.phrase for example in examples if example.kind == "wish"}
-    lessons.recalled = _widened(
-        torch.stack([lessons.target(answers) for answers in phrases.values()]),
-        reader.phrases,
-        torch.tensor([text in graded for text in phrases]),
-    )
-    _remember(reader, lessons.recalled)
+    is_graded = torch.tensor([text in graded for text in phrases])
+    recalled = _widened(_targets(list(phrases.values())), reader.phrases, is_graded)
+    _remember(reader, recalled)
+    lessons = Lessons(examples, list(phrases), recalled, list(requests), states, sentences, recipe)
     reader.requests = functional.normalize(asked @ reader.basis)
     reader.requested = torch.tensor([lessons.numbers(*use) for use in requests.values()]).short()
     steps = len(examples) // recipe.batch_size
@@ -123,6 +119,19 @@ def _choose_basis(reader: Reader, vectors: Tensor) -> None:
     reader.phrases = functional.normalize(vectors @ reader.basis)
 
 
+@cache
+def _answer_numbers() -> dict[str, int]:
+    return {name: index for index, name in enumerate(Answers().names)}
+
+
+def _targets(answers: list[Worths]) -> Tensor:
+    """A row for each, which sums to 1 unless it has none."""
+    targets = np.zeros((len(answers), len(_answer_numbers())), np.float32)
+    for row, worths in zip(targets, answers, strict=True):
+        row[[_answer_numbers()[name] for name in worths]] = list(worths.values())
+    return functional.normalize(torch.from_numpy(targets), 1)
+
+
 def _widened(targets: Tensor, phrases: Tensor, is_graded: Tensor) -> Tensor:
     """A purpose or a crowd's use lists only its own object. It takes on the alternatives of the
     graded wishes that are like it and share that object."""
@@ -156,12 +165,11 @@ class Batch:
 
 
 class Lessons:
-    recalled: Tensor  # the answers to each remembered phrase
-
     def __init__(
         self,
         examples: list[Example],
         phrases: list[str],
+        recalled: Tensor,  # the answers to each phrase
         requests: list[str],
         states: dict[str, Tensor],
         sentences: Sentences,
@@ -170,8 +178,8 @@ class Lessons:
         self.states, self.size = states, recipe.batch_size // recipe.devices
         self.examples = sorted(examples, key=lambda example: len(states[example.text]))
         self.phrases = {text: index for index, text in enumerate(phrases)}
+        self.recalled = recalled
         self.requests = {text: index for index, text in enumerate(requests)}
-        self.answers = {name: index for index, name in enumerate(Answers().names)}
         self.roles = [self._roles(example, sentences) for example in self.examples]
         self.mentioned = [Answers().mentioned(example.text) for example in self.examples]
         sentences([str(use) for entry in vocabulary.entries() for use in entry.uses])  # in batches
@@ -181,20 +189,14 @@ class Lessons:
         }
 
     def numbers(self, name: str, use: Use) -> tuple[int, int]:
-        return self.answers[name], self.uses[name][0].index(use)
-
-    def target(self, answers: Worths) -> Tensor:
-        target = torch.zeros(len(self.answers))
-        for name, worth in answers.items():
-            target[self.answers[name]] = worth
-        return functional.normalize(target, 1, 0)
+        return _answer_numbers()[name], self.uses[name][0].index(use)
 
     def batch(self, rng: np.random.Generator) -> Batch:
         count = len(self.examples)  # those of a batch are about as long, which saves padding
         drawn = (rng.integers(count) + rng.integers(max(count // 6, 1), size=self.size)) % count
         examples = [self.examples[index] for index in drawn]
         hidden = torch.zeros(self.size, len(self.phrases), dtype=torch.bool)
-        targets = torch.stack([self.target(example.answers) for example in examples])
+        targets = _targets([example.answers for example in examples])
         for row, example in enumerate(examples):
             if example.phrase in self.phrases:
                 hidden[row, self.phrases[example.phrase]] = True

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from afford_lib.encoders.hardware import Hardware
 from afford_lib.encoders.sentences import Sentences
 from afford_lib.encoders.siglip import Siglip, caption
@@ -18,7 +20,10 @@ def ship_vectors() -> list[Path]:
     words = {"", "use", *parts, *(e.name for e in entries), *(use.action for use in uses)}
     siglip, sentences = Siglip(settings.clip, Hardware.choose()), Sentences(settings.sentence_model)
     captions, texts = sorted(set(map(caption, names))), sorted({*words, *map(str, uses)})
+    vectors = sentences(texts)
+    rounded = (127 * vectors / np.abs(vectors).max(axis=1, keepdims=True)).round()
     return [
-        siglip.known.ship(captions, siglip.texts(captions)),
-        sentences.known.ship(texts, sentences(texts)),
+        # A few of SigLIP's channels are so large that a byte would blur the others.
+        siglip.known.ship(captions, siglip.texts(captions).astype(np.float16)),
+        sentences.known.ship(texts, rounded.astype(np.int8)),
     ]
