@@ -106,6 +106,21 @@ def test_a_job_that_is_unlike_the_known_tasks_borrows_none(model):
 
 
 @real
+@pytest.mark.parametrize(
+    ("instruction", "needed", "unneeded"),
+    [
+        ("slice an orange", "knife", {"apple", "pear"}),
+        ("dice a carrot", "knife", {"onion"}),
+        ("give me a hand with a barbecue for these burgers", "grill", set()),
+        ("the hall floor needs a good wash", "bucket", set()),
+    ],
+)
+def test_a_borrowed_task_loses_only_its_replaced_subject(model, instruction, needed, unneeded):
+    objects = model.plan(instruction).objects
+    assert needed in objects and unneeded.isdisjoint(objects)
+
+
+@real
 def test_a_plain_wish_has_many_alternatives(model):
     assert {"chair", "sofa", "stool", "bench"} <= {*model.plan("I want to sit down").needs[0]}
 

@@ -10,12 +10,13 @@ import torch
 
 from afford_lib.reasoning import vocabulary
 from afford_lib.reasoning.reading import MOST_NAMED, Read, TrainedReader
-from afford_lib.reasoning.vocabulary import Use
+from afford_lib.reasoning.vocabulary import Task, Use
 from afford_lib.records import Plan, SubAction
 from afford_lib.storage.checkpoints import Checkpoint
 
 SHIPPED = Path(__file__).with_name("reader.safetensors")
 _QUALITIES = ("colour", "size", "where")
+Need = tuple[str, ...]  # alternatives
 
 
 @dataclass(frozen=True)
@@ -30,24 +31,22 @@ class TrainedReasoner:
     place_chance: float = 0.1  # from here up, a wish asks for a place; the corpus blurs the two
 
     def __call__(self, instruction: str, image: object = None) -> Plan:
-        read = self.read(instruction)
-        if read.intent == "task" and read.task_share < self.whole_task:
-            read = replace(read, intent="use" if read.words["tool"] else "wish")
-        if read.intent == "wish" and read.chance_of("place") > self.place_chance:
-            read = replace(read, intent="place")
+        read = self._settled(self.read(instruction))
         trace = {"intent": read.intent, "words": read.words, "scores": read.objects}
         if read.intent == "unclear":
             return Plan((), trace=trace)
-        named, refused, things = (_names(read.words[role]) for role in ("tool", "no", "thing"))
-        if read.intent == "forbid" and (refused or named):
-            return Plan((), refused=(*refused, *named), trace=trace)
-        if named and read.intent in ("use", "take"):  # "not the blue one", "not by the blade"
-            parts = {
-                use.part for e in filter(None, map(vocabulary.find_head, named)) for use in e.uses
-            }
-            refused = [name for name in refused if vocabulary.find_head(name) and name not in parts]
-        refused = [name for name in refused if name not in named]
-        needs, usefulness = self._needs(read, named, refused, things)
+        named, things = _names(read.words["tool"]), _names(read.words["thing"])
+        if read.intent == "forbid" and (forbidden := _names([*read.words["no"], *named])):
+            return Plan((), refused=tuple(forbidden), trace=trace)
+        refused, barred = _refusals(read, named)
+        task, usefulness = _task_needs(read, barred, named, things), dict[str, float]()
+        if read.intent == "task":
+            needs = [tuple(name for name in need if name in named) or need for need in task]
+            needs += [(name,) for name in named if not any(name in need for need in task)]
+        elif not named or read.intent in ("wish", "place"):
+            needs, usefulness = self._for_wish(read, task, barred | {*things})
+        else:
+            needs = [tuple(named)] if read.intent == "either" else [(name,) for name in named]
         tools = list(dict.fromkeys(name for need in needs for name in need))
         # The localizer gets the very words only if they name the object; a wish would blur its map.
         wording = instruction if len(needs) == 1 and {*needs[0]} <= {*named} else None
@@ -74,31 +73,28 @@ class TrainedReasoner:
         sentence_model = self.read.sentences.weights.identity
         return {"reasoner": self.read.checkpoint.identity, "sentence_model": sentence_model}
 
-    def _needs(
-        self, read: Read, named: list[str], refused: list[str], things: list[str]
-    ) -> tuple[list[tuple[str, ...]], dict[str, float]]:
-        as_said = [words for words in read.words["no"] if _names([words])[0] in refused]
-        barred = {kind for name in (*refused, *as_said) for kind in vocabulary.kinds(name)}
-        allowed = (tuple(name for name in need if name not in barred) for need in read.task.needs)
-        task = [need for need in allowed if need]
-        if read.intent == "place":  # what is to be put there stays unlit
-            task = [need for need in task if {*need}.isdisjoint(things)]
-        in_task = {name for need in task for name in need}
-        if read.intent == "task":
-            task = [tuple(name for name in need if name in named) or need for need in task]
-            return task + [(name,) for name in named if name not in in_task], {}
-        if named and read.intent not in ("wish", "place"):
-            return [tuple(named)] if read.intent == "either" else [(name,) for name in named], {}
-        chances = {n: c for n, c in read.objects.items() if n not in barred and n not in things}
+    def _settled(self, read: Read) -> Read:
+        """With the intent that the recalled phrases and the runner-up bear out."""
+        if read.intent == "task" and read.task_share < self.whole_task:
+            read = replace(read, intent="use" if read.words["tool"] else "wish")
+        if read.intent == "wish" and read.chance_of("place") > self.place_chance:
+            read = replace(read, intent="place")
+        return read
+
+    def _for_wish(
+        self, read: Read, task: list[Need], barred: set[str]
+    ) -> tuple[list[Need], dict[str, float]]:
+        """One need of ranked alternatives, and the other needs of `task` if it is that too."""
+        chances = {name: chance for name, chance in read.objects.items() if name not in barred}
         best = max(chances.values())
         weights = ((name, round((c / best) ** self.softness, 2)) for name, c in chances.items())
         useful = {n: w for n, w in itertools.islice(weights, self.k) if w >= self.least_useful}
+        shared = [name for name in [*chances][:5] if any(name in need for need in task)]
         is_only_place = read.chance_of("place") > 1 - self.place_chance
-        if is_only_place or read.task_share < self.task_share or in_task.isdisjoint([*chances][:5]):
+        if is_only_place or read.task_share < self.task_share or not shared:
             return [tuple(useful)], useful
-        first = next(name for name in chances if name in in_task)
-        others = [need for need in task if first not in need]
-        main = tuple(n for n in useful if not any(n in need for need in others)) or (first,)
+        others = [need for need in task if shared[0] not in need]
+        main = tuple(n for n in useful if not any(n in need for need in others)) or (shared[0],)
         return [main, *others], useful
 
     def _step(self, name: str, read: Read, is_named: bool) -> SubAction:
@@ -124,6 +120,35 @@ class TrainedReasoner:
     def _nearest(self, action: str) -> str:
         vectors = self.read.sentences([action, *(p.replace("_", " ") for p in self.predicates)])
         return self.predicates[int((vectors[1:] @ vectors[0]).argmax())]
+
+
+def _refusals(read: Read, named: list[str]) -> tuple[list[str], set[str]]:
+    """The refused objects, and all of the vocabulary that they bar."""
+    said = {words: name for words in read.words["no"] if (name := _names([words])[0]) not in named}
+    if named and read.intent in ("use", "take"):  # "not the blue one", "not by the blade"
+        parts = {use.part for e in filter(None, map(vocabulary.find_head, named)) for use in e.uses}
+        said = {
+            w: name for w, name in said.items() if vocabulary.find_head(name) and name not in parts
+        }
+    barred = {kind for words in (*said, *said.values()) for kind in vocabulary.kinds(words)}
+    return list(dict.fromkeys(said.values())), barred
+
+
+def _task_needs(read: Read, barred: set[str], named: list[str], things: list[str]) -> list[Need]:
+    """Those of the likeliest task, as far as they fit this instruction."""
+    unlit = _replaced(read.task, {*named, *things})
+    unlit |= {*things} if read.intent == "place" else set()  # what is to be put there
+    allowed = (tuple(name for name in need if name not in barred) for need in read.task.needs)
+    return [need for need in allowed if need and unlit.isdisjoint(need)]
+
+
+def _replaced(task: Task, said: set[str]) -> set[str]:
+    """Its own subjects that another object stands in for: slicing an orange needs no apple."""
+    others = filter(None, map(vocabulary.find, said.difference(*task.needs)))
+    uses = {use for entry in others for use in entry.uses}
+    _, _, subjects = task.name.partition(" ")  # the verb may be a tool, as "mop" is
+    entries = filter(None, map(vocabulary.find, vocabulary.named_in(subjects) - said))
+    return {entry.name for entry in entries if not uses.isdisjoint(entry.uses)}
 
 
 def _names(phrases: Sequence[str]) -> list[str]:
