@@ -55,6 +55,20 @@ def test_an_ablation(own, stripes):
     assert table.at["strict", "Δ iou"].startswith("0.08")
 
 
+@pytest.mark.parametrize(
+    ("offered", "accepted", "is_right"),
+    [("marker", "pencil;marker", True), ("marker", "pencil", False), ("pen", "pencil", False)],
+)
+def test_only_an_accepted_stand_in_may_share_the_refused_name(
+    own, tmp_path, offered, accepted, is_right
+):
+    table = tmp_path / "refusals.csv"
+    table.write_text(f"instruction,kind,objects,never\nno pen,refusal,{accepted},pen\n")
+    plan = al.Plan.parse(f"write with: pencil | write with: {offered}")
+    model = own.with_stages(reasoner=lambda instruction, image: plan)
+    assert al.studies.check_plans(model, table)["right"].tolist() == [is_right]
+
+
 def test_plans_are_checked_and_a_missing_reply_is_wrong(own, tmp_path):
     table = tmp_path / "wishes.csv"
     table.write_text("instruction,objects\nthe cup,cup\ndrink,cup\nmore,jug\n")

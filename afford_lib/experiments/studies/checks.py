@@ -71,7 +71,8 @@ def _is_right(kind: str, plan: Plan, row: dict[str, str], origin: str) -> bool:
     if kind == "unclear":
         return not (plan.objects or plan.refused)
     if kind in ("wish", "place", "refusal"):
-        is_lit = any(is_among(name, never) for name in plan.objects)
+        # A stand-in that the row accepts is not refused for its synonym: a marker, "marker pen".
+        is_lit = any(is_among(name, never) for name in plan.objects if name not in objects)
         return not is_lit and (accuracy(tools, objects)["in_three"] if objects else not tools)
     if kind in ("part", "handover"):
         return is_named and step is not None and is_among(step.part, parts)
