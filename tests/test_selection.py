@@ -6,6 +6,7 @@ import pytest
 
 import afford_lib as al
 from afford_lib.grounding.eq3 import equation_3
+from afford_lib.grounding.one_pass import OnePass
 
 # name, score, left, top, side, colour
 SCENE = [
@@ -64,6 +65,30 @@ def test_what_is_refused_stays_dark_under_any_name():
 def test_a_target_shows_only_beside_its_tool():
     assert not show("cut with: knife\nbreak: cup: target=yes").found
     assert len(show("hit with: laptop\nbreak: cup: target=yes").regions) == 4
+
+
+class ScriptedFinder:
+    def find(self, photo, names):
+        found = [scripted(photo, al.Plan.parse(f"hold: {name}")) for name in names]
+        return [[(region.score, region.mask) for region in regions] for regions in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "laptop"),
+    [
+        ("hold: cup | hold: laptop: usefulness=0.5", 0.45 * 0.5),
+        ("hold: kettle | hold: laptop: usefulness=0.5", 0.45),  # nothing better is in view
+        ("hold: cup\nhold: laptop: usefulness=0.5", 0.45),  # both are needed
+        ("hold: cup | hold: laptop: usefulness=0.5\n: mug: refused=yes", 0.45),
+        ("hold: cup: which=yellow | hold: laptop: usefulness=0.5", 0.45),
+    ],
+)
+def test_a_stand_in_fades_beside_a_better_answer(text, laptop):
+    scores = {}
+    for region in OnePass(ScriptedFinder())(PHOTO, al.Plan.parse(text)):
+        scores.setdefault(region.object, []).append(region.score)
+    assert scores["laptop"] == pytest.approx([laptop])
+    assert "cup" not in text or scores["cup"] == pytest.approx([0.9, 0.8, 0.7])
 
 
 def test_status():

@@ -1,6 +1,6 @@
 """Our grounder: a trained decoder on one SigLIP and one DINO pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class OnePass:
         for region in sorted(self._candidates(photo, plan), key=lambda region: -region.score):
             if not any(self._repeats(region, better, plan) for better in kept):
                 kept.append(region)
-        return kept
+        return _yielding(kept, plan)
 
     def look_ahead(self, photos: list[Photo]) -> None:
         self.finder.eyes.look_ahead(photos)
@@ -57,3 +57,19 @@ class OnePass:
         # A mug is the cup that was found, but a knife within a table is still a knife.
         are_alternatives = any({region.object, better.object} <= set(need) for need in plan.needs)
         return bool(shared > self.same_object * (min(areas) if are_alternatives else max(areas)))
+
+
+def _yielding(ranked: list[Region], plan: Plan) -> list[Region]:
+    """A wish's stand-ins fade as far as they trail its best answer: beside a bed, a rug is none.
+
+    Not if selection may yet drop that answer, as refused or as the wrong instance.
+    """
+    if not plan.usefulness or plan.dark or any(step.which for step in plan.steps):
+        return ranked
+    best = {r.object: r.score for r in reversed(ranked) if r.object not in plan.targets}
+    shares = dict.fromkeys(plan.objects, 1.0)
+    for need in plan.needs:
+        found = {name: best[name] for name in need if name in best}
+        shares |= {name: score / max(found.values()) for name, score in found.items()}
+    faded = (replace(region, score=region.score * shares[region.object]) for region in ranked)
+    return sorted(faded, key=lambda region: -region.score)
