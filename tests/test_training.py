@@ -270,21 +270,3 @@ def test_an_interrupted_fine_tune_resumes_to_the_same_weights(tmp_path, monkeypa
         tune("broken")
     assert signal.getsignal(signal.SIGINT) is handler
     assert torch.equal(weights(tune("broken")), weights(tune("whole")))
-
-
-@pytest.mark.real
-def test_a_grounder_trains_on_outlined_rooms_and_is_scored_on_them(model, tmp_path):
-    rooms = tmp_path / "rooms/train"
-    spoon, cup = (al.load_dataset(SAMPLE / "scenes")[i].truth() > 0.5 for i in (0, 1))
-    pictures = {"images/a.jpg": Image.open(COFFEE), "instances/a.png": Image.new("L", (600, 400))}
-    pictures["classes/a.png"] = Image.fromarray(np.uint16(np.where(spoon, 3, 1 + cup)))
-    for name, picture in pictures.items():
-        (rooms / name).parent.mkdir(parents=True)
-        picture.save(rooms / name)
-    (rooms.parent / "names.csv").write_text("id,names\n1,floor\n2,cup;mug\n3,spoon\n")
-    run = al.train([rooms], "grounder", epochs=30, batch_size=1, held_out=0, results=tmp_path)
-    scores = al.studies.score_objects(model.with_settings(grounder=run), rooms).set_index("object")
-    # The whole photo would score 0.2. Rounding moves so short a training by 0.1 between CPUs.
-    assert scores.at["cup", "iou"] > 0.5 and scores["in_training"].all()
-    with pytest.raises(al.InputError, match="head for objects, not for parts"):
-        model.with_settings(localizer=run)

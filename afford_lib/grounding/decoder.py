@@ -1,4 +1,5 @@
-"""The grounder's network. It is told only how well each cell matches a name, never which name."""
+"""The grounder's network. It is told only how well each cell matches a name, never which name:
+by SigLIP, and for the classes that training showed often, by the probe too."""
 
 from dataclasses import dataclass
 
@@ -10,8 +11,10 @@ from afford_lib.encoders.blocks import Block, Projection, look_alike
 from afford_lib.encoders.eyes import BLOCKS, Seen
 from afford_lib.encoders.siglip import SHARPNESS
 from afford_lib.encoders.upsampling import Upsampler, enlarge_cells, to_image
+from afford_lib.grounding.probe import Probe
 
-_COSTS = 12
+_COSTS, _PROBE_COSTS = 12, 5
+_SAME_NAME = 0.96  # from this cosine up, a name is taken for a rival's synonym
 _SCENE_WIDTH = 64
 _EMBEDDING = 16
 REGION_FACTS = 5
@@ -28,6 +31,7 @@ class Reading:
     context: Tensor  # (rows, columns, width)
     instances: Tensor  # (cells, 2 + embedding + 1): see `same_object`
     weights: Tensor  # the upsampler's
+    classes: Tensor | None = None  # `Probe.chances`
 
 
 def match_rivals(
@@ -46,6 +50,8 @@ class ObjectDecoder(nn.Module):
     rivals: Tensor
     typical_patch: Tensor
     calibration: Tensor
+    kinds: Tensor  # (rivals, classes): in halves, how far each of the probe's classes is that
+    examples: Tensor  # of each of those classes, in photos
 
     def __init__(
         self,
@@ -54,12 +60,17 @@ class ObjectDecoder(nn.Module):
         rivals: int,
         width: int,
         counting: int = 0,
+        classes: int = 0,
     ) -> None:
         """`counting` blocks serve only to tell objects apart, and also judge their size."""
         super().__init__()
         self.register_buffer("rivals", torch.zeros(rivals, text_width))
         self.register_buffer("typical_patch", torch.zeros(text_width))
         self.register_buffer("calibration", torch.zeros(REGION_FACTS))
+        self.probe = Probe(token_width + text_width, classes) if classes else None
+        if classes:
+            self.register_buffer("kinds", torch.zeros(rivals, classes, dtype=torch.int8))
+            self.register_buffer("examples", torch.zeros(classes))
         self.project = Projection(token_width, _SCENE_WIDTH, dropped=0.15)
         self.scene = nn.ModuleList(Block(_SCENE_WIDTH) for _ in range(2))
         self.counting = nn.ModuleList(Block(_SCENE_WIDTH) for _ in range(counting))
@@ -67,13 +78,25 @@ class ObjectDecoder(nn.Module):
         self.to_context = nn.Linear(_SCENE_WIDTH, width)
         self.upsampler = Upsampler(_SCENE_WIDTH)
         self.from_costs = nn.Sequential(
-            nn.Linear(_COSTS, width), nn.ReLU(), nn.Linear(width, width)
+            nn.Linear(_COSTS + _PROBE_COSTS * bool(classes), width),
+            nn.ReLU(),
+            nn.Linear(width, width),
         )
         self.blocks = nn.ModuleList(Block(width, shared=8) for _ in range(3))
         self.read_out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
 
-    def read(self, seen: Seen, rivals: Tensor | None = None) -> Reading:
-        """`rivals` is an earlier reading's, which training need not compute again."""
+    @torch.no_grad()
+    def take_over(self, other: "ObjectDecoder") -> None:
+        """Start from its weights. The rivals and the probe stay ours, as they come of the data."""
+        self.typical_patch = other.typical_patch
+        theirs = dict(other.named_parameters())
+        for name, weights in self.named_parameters():
+            if not name.startswith("probe."):  # only the costs' layer can differ, by the probe's
+                missing = weights.shape[-1] - theirs[name].shape[-1]
+                weights.copy_(functional.pad(theirs[name], (0, missing)))
+
+    def read(self, seen: Seen, rivals: Tensor | None = None, probe: Probe | None = None) -> Reading:
+        """Training gives an earlier reading's `rivals`, and a `probe` that never saw the photo."""
         vectors, (unit, affinity) = seen.vectors.flatten(0, 1), look_alike(seen.tokens, len(BLOCKS))
         scene = self.project(seen.tokens)[None]
         for block in self.scene:
@@ -87,15 +110,28 @@ class ObjectDecoder(nn.Module):
             self.to_context(scene[0]) / 2,
             self._instances(scene, affinity),
             self.upsampler(scene[0], seen.pixels)[0],
+            (probe or self.probe).chances(seen, affinity) if self.probe else None,
         )
 
-    def forward(self, reading: Reading, texts: Tensor) -> Tensor:
-        """Logits (names, rows, columns) that a cell shows each of `texts`, (names, text width)."""
-        costs = self._costs(reading, texts).unflatten(1, reading.context.shape[:2])
+    def forward(self, reading: Reading, texts: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """Logits (names, rows, columns) that a cell shows each of `texts`, (names, text width).
+
+        `hidden` marks those of which the probe is to say nothing, as of a name that is new.
+        """
+        costs = self._costs(reading, texts)
+        if reading.classes is not None:
+            kinds = self.kinds_of(texts) * (1 if hidden is None else ~hidden[:, None])
+            costs = torch.cat([costs, self._probe_costs(reading.classes, kinds)], dim=2)
+        costs = costs.unflatten(1, reading.context.shape[:2])
         grid = self.from_costs(costs) + reading.context
         for block in self.blocks:
             grid = block(grid, reading.affinity)
         return 2 * self.read_out(grid)[..., 0] + costs[..., 3] - 4  # it starts from the plain match
+
+    def kinds_of(self, texts: Tensor) -> Tensor:
+        """(names, classes): how far each of the probe's classes is what a text names."""
+        closeness, nearest = (texts @ self.rivals.T).max(dim=1)
+        return self.kinds[nearest] / 2 * (closeness[:, None] > _SAME_NAME)
 
     @staticmethod
     def enlarge(reading: Reading, maps: Tensor) -> Tensor:
@@ -143,3 +179,12 @@ class ObjectDecoder(nn.Module):
             3 * example @ reading.unit_tokens.T - 1,
         ]
         return torch.stack(costs, dim=2)
+
+    def _probe_costs(self, classes: Tensor, kinds: Tensor) -> Tensor:
+        """(names, cells, costs); 0 for a name that is none of the classes."""
+        chances = kinds @ classes.mT
+        raw, smooth = chances.logit(1e-5) / 2.5 + 1.5
+        best = smooth.amax(dim=1, keepdim=True).expand_as(smooth)
+        examples = (kinds @ self.examples).log1p()[:, None].expand_as(smooth) / 3
+        costs = torch.stack([raw, smooth, 4 * chances[1], best, examples], dim=2)
+        return costs * kinds.any(dim=1)[:, None, None]

@@ -19,10 +19,13 @@ from afford_lib.encoders.eyes import BLOCKS, Eyes, Seen
 from afford_lib.encoders.upsampling import SCALE
 from afford_lib.grounding import instances
 from afford_lib.grounding.decoder import ObjectDecoder, Reading, match_rivals
+from afford_lib.grounding.probe import Probe
 from afford_lib.reasoning import vocabulary
-from afford_lib.storage.checkpoints import CheckpointInfo
+from afford_lib.storage.checkpoints import Checkpoint, CheckpointInfo
 from afford_lib.storage.privacy import redact
 from afford_lib.training.fitting import EPOCH_MEANS, Job
+from afford_lib.training.meanings import meaning_of
+from afford_lib.training.probes import fit_probes
 from afford_lib.training.recipes import GrounderRecipe
 from afford_lib.training.schedule import Annealed, Steps
 from afford_lib.training.views import View, Views, eyes_for, mirrored
@@ -31,6 +34,7 @@ _BACKGROUNDS = Path(__file__).with_name("backgrounds.txt").read_text(encoding="u
 _SHARES = {"rooms": 0.72, "doors": 0.08, "parts": 0.12, "mosaics": 0.08}  # of the steps
 _PRESENT, _LOOK_ALIKE, _UNRELATED = 7, 2, 1  # names asked of one view
 _NEAR_NAMES = 4  # a name's closest ones may mean the same thing, so they are no negatives
+_HIDDEN = 0.35  # of the questions get nothing from the probe, as a new name does
 
 
 def is_held_out(names: Names, share: float) -> bool:
@@ -40,26 +44,34 @@ def is_held_out(names: Names, share: float) -> bool:
 
 def build(sources: Sequence[Source], recipe: GrounderRecipe) -> Job:
     eyes = eyes_for(recipe)
-    questions = Questions(Views(sources, eyes), eyes, recipe)
+    base = Checkpoint(recipe.start_path, ["objects"]) if recipe.start_path else None
+    if base:
+        base.check_frozen(backbone=eyes.dino.weights, clip=eyes.siglip.weights)
+    questions = Questions(Views(sources, eyes, recipe.crops), eyes, recipe)
+    sizes = {
+        "token_width": len(BLOCKS) * eyes.dino.config["hidden_size"],
+        "text_width": questions.vectors.shape[1],
+        "width": recipe.width,
+        "counting": recipe.counting,
+    }
+    objects = {names[0] for names in questions.counts}.union(base.info.objects if base else ())
+    hashes = photo_hashes(source.photo for source in sources)
     info = CheckpointInfo(
         kind="objects",
-        architecture={
-            "token_width": len(BLOCKS) * eyes.dino.config["hidden_size"],
-            "text_width": questions.vectors.shape[1],
-            "rivals": len(questions.rivals),
-            "width": recipe.width,
-            "counting": recipe.counting,
-        },
+        architecture=(base.info.architecture if base else sizes)
+        | {"rivals": len(questions.rivals), "classes": len(questions.probed)},
         beta=recipe.beta,
         backbone=redact(recipe.backbone),
         fingerprints=eyes.fingerprints(),
-        objects=tuple(sorted(names[0] for names in questions.counts)),
-        photo_hashes=photo_hashes(source.photo for source in sources),
+        objects=tuple(sorted(objects)),
+        photo_hashes=tuple(dict.fromkeys((*(base.info.photo_hashes if base else ()), *hashes))),
         training=redact(recipe.model_dump()),
     )
     torch.manual_seed(recipe.seed)
     decoder = ObjectDecoder(**info.architecture)
     questions.prepare(decoder)
+    if base:
+        decoder.take_over(base.build(ObjectDecoder))
     steps = -(-len(sources) // recipe.batch_size)
     module = DecoderModule(decoder, questions, recipe, steps)
     return Job(module, Steps(questions.batch, recipe, steps), info, torch.float16)
@@ -71,7 +83,9 @@ class Question:
 
     seen: Seen
     rivals: Tensor
+    probe: Probe | None  # in place of the decoder's own
     texts: Tensor
+    hidden: Tensor  # for each: whether the probe is to say nothing
     answers: Tensor  # (names, 1 + objects): 1, 0, or -1 where it is not known
     objects: Tensor  # (h, w): an index into `answers`
     classes: Tensor | None  # of each object, if they are outlined one by one
@@ -79,23 +93,27 @@ class Question:
 
 class Questions:
     def __init__(self, views: Views, eyes: Eyes, recipe: GrounderRecipe) -> None:
-        self.views, self.recipe = views, recipe
+        self.views, self.recipe, self.hardware = views, recipe, eyes.dino.hardware
         counts = Counter(names for view in views.all for names in set(view.names) if names)
         held = {names for names in counts if is_held_out(names, recipe.held_out)}
         self.counts = {names: count for names, count in counts.items() if names not in held}
         others = [*(entry.name for entry in vocabulary.entries()), *_BACKGROUNDS.splitlines()]
-        self.rivals = list(dict.fromkeys([*others, *(n[0] for n in counts if counts[n] > 2)]))
-        self.names = list(
-            dict.fromkeys([*self.rivals, *(n for names in counts for n in names[:2])])
-        )
+        common = (n for c in counts if counts[c] > 2 for n in (c[0], meaning_of(c).sure[0]))
+        self.rivals = list(dict.fromkeys([*others, *common]))
+        own = (name for names in counts for name in meaning_of(names).sure)
+        self.names = list(dict.fromkeys([*self.rivals, *own]))
         self.vectors = torch.from_numpy(eyes.siglip.names(self.names))
         self.index = {name: number for number, name in enumerate(self.names)}
-        self.forbidden = {name for names in held for name in names}
+        self.forbidden = {name for names in held for name in (*names, *meaning_of(names).sure)}
         self.kinship = {names: self._kinship(names) for names in counts}
         outlined = list(dict.fromkeys(view.photo for view in views.all if view.is_complete))
         count = int(recipe.calibration_share * len(outlined))
         apart = {outlined[i] for i in np.random.default_rng(0).permutation(len(outlined))[:count]}
-        taught = [view for view in views.all if view.photo not in apart]
+        self.taught = taught = [view for view in views.all if view.photo not in apart]
+        shown = {(view.photo, names) for view in taught if view.photo for names in _shown(view)}
+        photos = Counter(names for _, names in shown if names in self.counts)
+        self.probed = {n: photos[n] for n in sorted(photos) if photos[n] >= recipe.probed_from}
+        self.probes: dict[Path | None, Probe] = {}
         self.pools = {kind: [view for view in taught if view.kind == kind] for kind in _SHARES}
         # The decoder is surer of its training photos than it will be of others.
         self.for_scores = [view for view in views.all if view.photo in apart] or taught[:100]
@@ -107,6 +125,11 @@ class Questions:
         decoder.typical_patch = torch.stack(patches).mean(dim=0)
         decoder.rivals = self.vectors[: len(self.rivals)].clone()
         self._rivals = decoder.rivals
+        if self.probed:
+            classes = list(self.probed)
+            decoder.probe, self.probes = fit_probes(self.views, self.taught, classes, self.hardware)
+            decoder.examples = torch.tensor(list(self.probed.values())).float()
+            decoder.kinds = torch.from_numpy(np.stack([self._halves(n) for n in classes], axis=1))
 
     def batch(self, rng: np.random.Generator) -> list[Question]:
         kinds = [kind for kind in _SHARES if self.pools[kind]]
@@ -121,12 +144,12 @@ class Questions:
             facts, best = match_rivals(seen, self._rivals)
             self._matches[view.key] = facts, best.topk(min(40, len(best))).indices.numpy()
         rivals, look_alikes = self._matches[view.key]
-        shown = dict.fromkeys(view.names[i - 1] for i in np.unique(view.objects) if i)
-        present = [names for names in shown if names in self.counts]
+        present = [names for names in _shown(view) if names in self.counts]
         rarity = np.array([self.counts[names] ** -0.5 for names in present])
         count = min(_PRESENT, len(present))
         drawn: Any = rng.choice(len(present), count, False, rarity / rarity.sum()) if count else []
-        asked = [self.index[present[i][:2][-(rng.random() < 0.25)]] for i in drawn]
+        sure = (meaning_of(present[i]).sure for i in drawn)
+        asked = [self.index[rng.choice(own) if rng.random() < 0.5 else own[0]] for own in sure]
         negatives = [
             *rng.choice(look_alikes, absent * _LOOK_ALIKE),
             *rng.choice(len(self.rivals), absent * _UNRELATED),
@@ -141,7 +164,10 @@ class Questions:
         return Question(
             seen,
             rivals,
+            self.probes.get(view.photo),
             self.vectors[asked],
+            # Every probe has seen some of a mosaic's photos.
+            torch.tensor(rng.random(len(asked)) < (_HIDDEN if view.photo else 1)),
             torch.tensor(np.stack([row[asked] for row in answers], axis=1)).float(),
             objects,
             classes if view.is_complete else None,
@@ -149,16 +175,26 @@ class Questions:
 
     def _kinship(self, names: Names) -> np.ndarray:
         """For each name that can be asked: 1 if this class is one, -1 if it may be, or else 0."""
-        kinship = np.zeros(len(self.names), np.int8)
-        closeness = self.vectors[[self.index[name] for name in names[:2]]] @ self.vectors.T
+        kinship, meaning = np.zeros(len(self.names), np.int8), meaning_of(names)
+        closeness = self.vectors[[self.index[name] for name in meaning.sure]] @ self.vectors.T
         kinship[closeness.topk(min(1 + _NEAR_NAMES, len(self.names))).indices.flatten()] = -1
         endings = tuple(f" {name}" for name in names)
         for number, other in enumerate(self.names):
-            if other in names or endings[0].endswith(f" {other}"):  # a coffee table is a table
-                kinship[number] = 1
-            elif other.endswith(endings) or names[0].endswith(other):
+            if other in meaning.sure or names[0].endswith(f" {other}"):
+                kinship[number] = 1  # a coffee table is a table
+            elif other in (*names, *meaning.loose) or other.endswith(endings):
                 kinship[number] = -1
         return kinship
+
+    def _halves(self, names: Names) -> np.ndarray:
+        """For each rival: 2 if this class is one, and 1 if it may pass for one."""
+        is_loose = np.isin(self.rivals, meaning_of(names).loose)
+        halves = np.where(self.kinship[names][: len(self.rivals)] == 1, 2, is_loose)
+        return (halves * ~np.isin(self.rivals, [*self.forbidden])).astype(np.int8)
+
+
+def _shown(view: View) -> list[Names]:
+    return list(dict.fromkeys(view.names[i - 1] for i in np.unique(view.objects) if i))
 
 
 class DecoderModule(Annealed):
@@ -182,7 +218,8 @@ class DecoderModule(Annealed):
     @torch.no_grad()
     def on_fit_end(self) -> None:
         """Fit the regions' scores to how often such a region lies mostly on the named object."""
-        self.head.eval().cpu()
+        for network in (self.head, *self.questions.probes.values()):
+            network.eval().cpu()
         rng, facts, outcomes = np.random.default_rng(0), [], []
         for view in 3 * self.questions.for_scores:
             question = self.questions.ask(view, rng, absent=3)  # as most of a plan's objects are
@@ -200,8 +237,9 @@ class DecoderModule(Annealed):
             self.head.calibration[columns] += share * torch.tensor(weights).float()
 
     def _answer(self, question: Question) -> tuple[Reading, Tensor]:
-        reading = self.head.read(question.seen, question.rivals)
-        return reading, self.head.enlarge(reading, self.head(reading, question.texts))
+        reading = self.head.read(question.seen, question.rivals, question.probe)
+        logits = self.head(reading, question.texts, question.hidden)
+        return reading, self.head.enlarge(reading, logits)
 
 
 def mask_loss(logits: Tensor, truth: Tensor) -> Tensor:

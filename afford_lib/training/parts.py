@@ -119,7 +119,7 @@ class Examples:
         self.decoder = grounder.build(ObjectDecoder)
         self.plan = functools.cache(WorldAfford(recipe.settings).plan)
         self.plan("hold the cup")  # so that a misfit shows before the features are made
-        self.views, self.data = Views(data.sources, eyes), data
+        self.views, self.data = Views(data.sources, eyes, recipe.crops), data
         self._steps = dict[Sample, list[SubAction]]()
         self.taught = {
             p.sample.part for view in self.views.all for p in view.parts if data.teaches(p.sample)

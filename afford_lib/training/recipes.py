@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from afford_lib.errors import InputError
-from afford_lib.localization.trained import SHIPPED
+from afford_lib.grounding import finder
+from afford_lib.localization import trained
 from afford_lib.settings import Settings
 from afford_lib.storage.checkpoints import find_checkpoint
 
@@ -75,7 +76,7 @@ class ReasonerRecipe(Recipe):
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
     width: int = Field(192, ge=4, multiple_of=4)
     adapters: bool = True  # in the encoder's upper half; most of the training time
-    reduced: int = Field(192, ge=1)  # the width of remembered phrases
+    reduced: int = Field(160, ge=1)  # the width of remembered phrases
     validation_share: float = Field(0.04, ge=0, lt=1)  # of sentence shapes, and of named objects
 
 
@@ -85,13 +86,24 @@ class SeeingRecipe(Recipe):
     backbone: str = DINO_V2
     clip: str = "google/siglip2-base-patch16-224"
     beta: float = Field(1, ge=0, le=1)
+    crops: bool = True  # and mosaics, which teach small objects; over half of the features
+    start_from: str | None = None  # "shipped", a run or a checkpoint; None starts afresh
+    shipped: ClassVar[Path]
+
+    @property
+    def start_path(self) -> Path | None:
+        if self.start_from is None:
+            return None
+        return self.shipped if self.start_from == "shipped" else find_checkpoint(self.start_from)
 
 
 class GrounderRecipe(SeeingRecipe):
     """The decoder that finds objects, from their outlines."""
 
+    shipped = finder.SHIPPED
     width: int = Field(32, ge=1)
     counting: int = Field(2, ge=0)  # blocks that only tell objects apart
+    probed_from: int = Field(6, ge=4)  # photos of a class, from which the probe learns it
     calibration_share: float = Field(0.06, ge=0, lt=1)  # of outlined photos: they fit only scores
     held_out: float = Field(0, ge=0, lt=1)  # the share of class names that are never asked
 
@@ -99,6 +111,7 @@ class GrounderRecipe(SeeingRecipe):
 class HeadRecipe(SeeingRecipe):
     """The text-conditioned head, from masks."""
 
+    shipped = trained.SHIPPED
     batch_size: int = Field(2, ge=1)
     sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
     width: int = Field(48, ge=1)
@@ -108,7 +121,6 @@ class HeadRecipe(SeeingRecipe):
     reasoner: str | None = None  # runs to train with, if the shipped ones have other encoders
     grounder: str | None = None
     held_kinds: tuple[str, ...] = ()  # objects that are validated on, and never trained on
-    start_from: str | None = None  # "shipped", a run or a checkpoint; None starts afresh
 
     @property
     def settings(self) -> Settings:
@@ -123,12 +135,6 @@ class HeadRecipe(SeeingRecipe):
             "precision",
         }
         return Settings(**self.model_dump(include=shared))
-
-    @property
-    def start_path(self) -> Path | None:
-        if self.start_from is None:
-            return None
-        return SHIPPED if self.start_from == "shipped" else find_checkpoint(self.start_from)
 
 
 PRESETS: dict[str, Recipe] = {

@@ -189,6 +189,8 @@ def _outlined_work(sets: list[Dataset | StrPath], recipe: SeeingRecipe) -> _Work
     content = digest([(file_digest(source.photo), source.labels) for source in sources])[:16]
     described, eyes = {"dataset": " + ".join(names), "fingerprint": content}, eyes_for(recipe)
     models = {"backbone": eyes.dino.identity, "clip": eyes.siglip.identity}
+    if recipe.start_path:
+        models["start_from"] = file_digest(recipe.start_path)
     if not isinstance(recipe, HeadRecipe):
         return _Work(objects.build, sources, None, described, models, (load_sources,))
     samples = Dataset(described["dataset"], (s for source in sources for s in source.samples))
@@ -204,8 +206,6 @@ def _outlined_work(sets: list[Dataset | StrPath], recipe: SeeingRecipe) -> _Work
     models |= {"sentence_model": Sentences(recipe.sentence_model).identity}
     helpers = {"grounder": recipe.grounder or finder.SHIPPED, "reasoner": recipe.reasoner or READER}
     models |= {name: file_digest(find_checkpoint(run)) for name, run in helpers.items()}
-    if recipe.start_path:
-        models["start_from"] = file_digest(recipe.start_path)
     described["fingerprint"] = digest(content, [s in data.held_out for s in samples])[:16]
     held = Dataset(samples.name, dict.fromkeys(validation))
     return _Work(parts.build, data, _Check.on(held), described, models, (load_sources,))

@@ -43,9 +43,9 @@ class View:
 
 
 class Views:
-    def __init__(self, sources: Sequence[Source], eyes: Eyes) -> None:
+    def __init__(self, sources: Sequence[Source], eyes: Eyes, crops: bool) -> None:
         self.store = FeatureStore(eyes.identity, eyes.encode)
-        pictures = tqdm(_pictures(sources), "features", delay=3, mininterval=5)
+        pictures = tqdm(_pictures(sources, crops), "features", delay=3, mininterval=5)
         self.all = [self._view(*picture) for picture in pictures]
 
     def seen(self, view: View) -> Seen:
@@ -73,13 +73,15 @@ def mirrored(seen: Seen, labels: Tensor) -> tuple[Seen, Tensor]:
     return Seen(seen.vectors.flip(1), seen.tokens.flip(1), seen.pixels.flip(1)), labels.flip(-1)
 
 
-def _pictures(sources: Sequence[Source]) -> Iterator[tuple[str, Outlined, Path | None]]:
+def _pictures(
+    sources: Sequence[Source], crops: bool
+) -> Iterator[tuple[str, Outlined, Path | None]]:
     for source in sources:
         picture = source.read()
         yield source.kind, picture, source.photo
-        if picture.focus:
+        if crops and picture.focus:
             yield source.kind, _crop(picture, _window(picture, *_CROPS[source.kind])), source.photo
-    close_ups = [source for source in sources if source.kind == "parts"]
+    close_ups = [source for source in sources if crops and source.kind == "parts"]
     for number in range(len(close_ups) // 2):  # these make small objects of large ones
         rng, across = np.random.default_rng(number), 2 + number % 3
         drawn = rng.choice(len(close_ups), across**2, replace=len(close_ups) < across**2)
