@@ -120,18 +120,12 @@ class ObjectDecoder(nn.Module):
         """
         costs = self._costs(reading, texts)
         if reading.classes is not None:
-            kinds = self.kinds_of(texts) * (1 if hidden is None else ~hidden[:, None])
-            costs = torch.cat([costs, self._probe_costs(reading.classes, kinds)], dim=2)
+            costs = torch.cat([costs, self._probe_costs(reading.classes, texts, hidden)], dim=2)
         costs = costs.unflatten(1, reading.context.shape[:2])
         grid = self.from_costs(costs) + reading.context
         for block in self.blocks:
             grid = block(grid, reading.affinity)
         return 2 * self.read_out(grid)[..., 0] + costs[..., 3] - 4  # it starts from the plain match
-
-    def kinds_of(self, texts: Tensor) -> Tensor:
-        """(names, classes): how far each of the probe's classes is what a text names."""
-        closeness, nearest = (texts @ self.rivals.T).max(dim=1)
-        return self.kinds[nearest] / 2 * (closeness[:, None] > _SAME_NAME)
 
     @staticmethod
     def enlarge(reading: Reading, maps: Tensor) -> Tensor:
@@ -180,8 +174,13 @@ class ObjectDecoder(nn.Module):
         ]
         return torch.stack(costs, dim=2)
 
-    def _probe_costs(self, classes: Tensor, kinds: Tensor) -> Tensor:
-        """(names, cells, costs); 0 for a name that is none of the classes."""
+    def _probe_costs(self, classes: Tensor, texts: Tensor, hidden: Tensor | None) -> Tensor:
+        """(names, cells, costs); 0 for a name that is hidden, or none of the classes."""
+        closeness, nearest = (texts @ self.rivals.T).max(dim=1)
+        is_known = closeness > _SAME_NAME
+        if hidden is not None:
+            is_known &= ~hidden
+        kinds = self.kinds[nearest] / 2 * is_known[:, None]
         chances = kinds @ classes.mT
         raw, smooth = chances.logit(1e-5) / 2.5 + 1.5
         best = smooth.amax(dim=1, keepdim=True).expand_as(smooth)

@@ -60,7 +60,7 @@ class OnePass:
 
 
 def _yielding(ranked: list[Region], plan: Plan) -> list[Region]:
-    """A wish's stand-ins fade as far as they trail its best answer: beside a bed, a rug is none.
+    """A wish's stand-ins fade as far as they trail its best answer, as a rug does beside a bed.
 
     Not if selection may yet drop that answer, as refused or as the wrong instance.
     """
