@@ -80,6 +80,32 @@ def test_refusals(model, instruction, refused, stand_ins):
 
 @real
 @pytest.mark.parametrize(
+    ("instruction", "unlit"),
+    [
+        ("I need to light the candles, but not with a match", "matches"),
+        ("There are no clean glasses, what can I drink from?", "drinking glass"),
+    ],
+)
+def test_a_refusal_holds_in_the_singular_and_the_plural(model, instruction, unlit):
+    plan = model.plan(instruction)
+    assert plan.objects and unlit not in plan.objects
+
+
+@real
+@pytest.mark.parametrize(
+    ("instruction", "pronoun"),
+    [
+        ("Get my things ready for the beach", "things"),
+        ("Before I bang my head on that gaping kitchen cabinet again, sort it out.", "it"),
+    ],
+)
+def test_a_pronoun_is_no_object(model, instruction, pronoun):
+    plan = model.plan(instruction)
+    assert pronoun in plan.trace["words"]["thing"] and pronoun not in plan.objects
+
+
+@real
+@pytest.mark.parametrize(
     ("instruction", "needed"),
     [
         ("make a sandwich", {"bread", "knife"}),

@@ -128,11 +128,12 @@ class Reader(nn.Module):
     @torch.no_grad()
     def temper(self) -> None:
         """Undo what training overlearns. Its weights know its own sentences by heart, so new ones
-        need more of recall, from more phrases."""
+        need more of recall, from more phrases, each of which leans to its best answers."""
         sharpness, by_recall, by_weights, _ = self.scales
         sharpness -= 0.5
         by_recall *= 1.4
         by_weights *= 0.6
+        self.shares = self.shares.square()
 
     def pack(self) -> None:
         """Round what it remembers to a byte a number, to be stored."""

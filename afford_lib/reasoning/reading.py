@@ -17,6 +17,7 @@ from afford_lib.storage import cache
 from afford_lib.storage.checkpoints import Checkpoint
 
 MOST_NAMED = 8  # of one role
+_PICKING = ("size", "where")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Read:
 
     def chance_of(self, intent: str) -> float:
         return float(self.found.intent[0].softmax(dim=0)[INTENTS.index(intent)])
+
+    @property
+    def picks_a_tool(self) -> bool:
+        """Whether it names one by its size or position, which a wish does not."""
+        pairs = itertools.pairwise(role for role, _ in self.phrases)
+        return any(first in _PICKING and second == "tool" for first, second in pairs)
 
     @property
     def words(self) -> dict[str, list[str]]:
@@ -107,10 +114,8 @@ class TrainedReader:
         task = int(found.answers[0, len(entries) :].argmax())
         intent, roles = INTENTS[found.intent.argmax()], found.roles[0].log_softmax(dim=1)
         words = _phrases(instruction, tokens.spans[0], roles)
-        if intent in ("use", "take") and all(
-            role != "tool" for role, _ in words
-        ):  # then a doubtful word will do
-            roles[:, ROLES.index("tool")] += 3
+        if lenience := _lenience(intent, {role for role, _ in words}):
+            roles[:, ROLES.index("tool")] += lenience
             words = _phrases(instruction, tokens.spans[0], roles)
         return Read(
             intent,
@@ -123,6 +128,13 @@ class TrainedReader:
             float(found.recalled[0, len(entries) :].sum()),
             found,
         )
+
+
+def _lenience(intent: str, roles: set[str]) -> float:
+    """How doubtful a word will do as the tool, in logits, where one is implied and none marked."""
+    if "tool" in roles:
+        return 0
+    return 3 if intent in ("use", "take") else float(not roles.isdisjoint(_PICKING))
 
 
 def _phrases(text: str, spans: list[tuple[int, int]], logits: Tensor) -> list[tuple[str, str]]:

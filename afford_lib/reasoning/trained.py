@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from afford_lib.storage.checkpoints import Checkpoint
 
 SHIPPED = Path(__file__).with_name("reader.safetensors")
 _QUALITIES = ("colour", "size", "where")
+_PRONOUN = re.compile(r"it|the[ms]e?|th(is|at|ose)|ones?|(some|any|every)?things?|stuff|\w+self")
 Need = tuple[str, ...]  # alternatives
 
 
@@ -24,10 +26,11 @@ class TrainedReasoner:
     read: TrainedReader
     k: int
     predicates: tuple[str, ...] = ()
-    softness: float = 0.28  # usefulness is this power of an object's chance over the best one's
+    softness: float = 0.25  # usefulness is this power of an object's chance over the best one's
     least_useful: float = 0.4
     task_share: float = 0.07  # from here up, a wish is taken to be a known task as well
     whole_task: float = 0.3  # below this share, a task is at most like a known one
+    only_task: float = 0.85  # from here up, too few votes are left to rank a wish's objects
     place_chance: float = 0.1  # from here up, a wish asks for a place; the corpus blurs the two
 
     def __call__(self, instruction: str, image: object = None) -> Plan:
@@ -35,7 +38,8 @@ class TrainedReasoner:
         trace = {"intent": read.intent, "words": read.words, "scores": read.objects}
         if read.intent == "unclear":
             return Plan((), trace=trace)
-        named, things = _names(read.words["tool"]), _names(read.words["thing"])
+        named = _names(read.words["tool"])
+        things = _names([words for words in read.words["thing"] if not _PRONOUN.fullmatch(words)])
         if read.intent == "forbid" and (forbidden := _names([*read.words["no"], *named])):
             return Plan((), refused=tuple(forbidden), trace=trace)
         refused, barred = _refusals(read, named)
@@ -76,7 +80,12 @@ class TrainedReasoner:
     def _settled(self, read: Read) -> Read:
         """With the intent that the recalled phrases and the runner-up bear out."""
         if read.intent == "task" and read.task_share < self.whole_task:
-            read = replace(read, intent="use" if read.words["tool"] else "wish")
+            is_named = read.words["tool"] and read.chance_of("use") > read.chance_of("wish")
+            read = replace(read, intent="use" if is_named else "wish")
+        if read.intent == "wish" and read.task_share > self.only_task and not read.words["no"]:
+            read = replace(read, intent="task")
+        if read.intent == "wish" and read.picks_a_tool:
+            read = replace(read, intent="use")
         if read.intent == "wish" and read.chance_of("place") > self.place_chance:
             read = replace(read, intent="place")
         return read
@@ -130,7 +139,10 @@ def _refusals(read: Read, named: list[str]) -> tuple[list[str], set[str]]:
         said = {
             w: name for w, name in said.items() if vocabulary.find_head(name) and name not in parts
         }
-    barred = {kind for words in (*said, *said.values()) for kind in vocabulary.kinds(words)}
+    # "Glasses" may be spectacles, or more than one drinking glass.
+    readings = (vocabulary.find(form) for words in said for form in vocabulary.noun_forms(words))
+    names = (*said, *said.values(), *(entry.name for entry in readings if entry))
+    barred = {kind for name in names for kind in vocabulary.kinds(name)}
     return list(dict.fromkeys(said.values())), barred
 
 

@@ -67,7 +67,7 @@ def _by_name() -> dict[str, Entry]:
 
 def find(name: str) -> Entry | None:
     """The entry with this name, in the singular or the plural."""
-    forms = (*noun_forms(name), name + "s")
+    forms = (*noun_forms(name), name + "s", name + "es")
     return next((_by_name()[form] for form in forms if form in _by_name()), None)
 
 
