@@ -29,8 +29,11 @@ def test_a_grounder():
     logits = decoder.enlarge(reading, decoder(reading, THEN["texts"]))
     assert_as_then("objects", logits)
     assert_as_then("same", decoder.same_object(reading.instances))
-    facts = instances.region_facts(reading, THEN["texts"][0], logits[0], THEN["mask"].numpy() > 0.5)
-    assert_as_then("score", torch.tensor(facts @ decoder.calibration.numpy()))
+    texts, mask = THEN["texts"], THEN["mask"].numpy() > 0.5
+    facts = instances.region_facts(
+        reading, texts[0], logits[0], decoder.probed(reading, texts)[0], mask
+    )
+    assert_as_then("score", torch.tensor(decoder.log_odds(facts)))
 
 
 @torch.no_grad()

@@ -132,3 +132,14 @@ def test_twins_far_apart_are_two_objects_but_a_small_far_end_is_not():
     assert [mask.sum() for mask in instances.split(reading, logits)] == [112]
     logits[4:12, 36:] = 3
     assert [mask.sum() for mask in instances.split(reading, logits)] == [96, 96]
+
+
+def test_only_groups_with_a_long_seamless_border_are_rejoined():
+    """Three columns of cells, with a seam before the third, and one cell below the first."""
+    places = np.array([*np.ndindex(12, 3), (12, 0)])
+    labels = np.array([*places[:-1, 1], 3])
+    different = np.where((labels[:, None] == 2) != (labels == 2), 0.5, 0.1)
+    found = instances.rejoined(labels, places, different)
+    assert (found == np.array([0, 0, 1, 2])[labels]).all()
+    apart = instances.rejoined(np.arange(2), np.array([(0, 0), (5, 5)]), np.zeros((2, 2)))
+    assert apart.tolist() == [0, 1]

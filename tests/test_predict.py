@@ -148,6 +148,11 @@ def test_one_region_for_each_object_whatever_it_is_called(model):
     assert chosen.box[0] > 600
 
 
+def test_a_long_object_is_one_region(model):
+    whole = model.predict(SAMPLE / "garage/garage.jpg", "ride the motorcycle").regions[0]
+    assert whole.box[0] < 130 and whole.box[2] > 660
+
+
 def test_sam_redraws_outlines_on_request(model):
     plain = model.predict(COFFEE, "hold the cup").regions[0]
     (sharp,) = (

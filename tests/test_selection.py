@@ -68,8 +68,8 @@ def test_a_target_shows_only_beside_its_tool():
 
 
 class ScriptedFinder:
-    def find(self, photo, names):
-        found = [scripted(photo, al.Plan.parse(f"hold: {name}")) for name in names]
+    def find(self, photo, plan):
+        found = [scripted(photo, al.Plan.parse(f"hold: {name}")) for name in plan.objects]
         return [[(region.score, region.mask) for region in regions] for regions in found]
 
 

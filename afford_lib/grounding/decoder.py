@@ -3,6 +3,7 @@ by SigLIP, and for the classes that training showed often, by the probe too."""
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,7 +18,6 @@ _COSTS, _PROBE_COSTS = 12, 5
 _SAME_NAME = 0.96  # from this cosine up, a name is taken for a rival's synonym
 _SCENE_WIDTH = 64
 _EMBEDDING = 16
-REGION_FACTS = 5
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,14 @@ class ObjectDecoder(nn.Module):
         width: int,
         counting: int = 0,
         classes: int = 0,
+        facts: int = 5,
     ) -> None:
-        """`counting` blocks serve only to tell objects apart, and also judge their size."""
+        """`counting` blocks serve only to tell objects apart, and also judge their size. A score
+        weighs the first `facts` of `instances.region_facts`."""
         super().__init__()
         self.register_buffer("rivals", torch.zeros(rivals, text_width))
         self.register_buffer("typical_patch", torch.zeros(text_width))
-        self.register_buffer("calibration", torch.zeros(REGION_FACTS))
+        self.register_buffer("calibration", torch.zeros(facts))
         self.probe = Probe(token_width + text_width, classes) if classes else None
         if classes:
             self.register_buffer("kinds", torch.zeros(rivals, classes, dtype=torch.int8))
@@ -126,6 +128,16 @@ class ObjectDecoder(nn.Module):
         for block in self.blocks:
             grid = block(grid, reading.affinity)
         return 2 * self.read_out(grid)[..., 0] + costs[..., 3] - 4  # it starts from the plain match
+
+    def probed(self, reading: Reading, texts: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """(names, cells): the probe's own match, which is 0 for a name that it does not know."""
+        if reading.classes is None:
+            return texts.new_zeros(len(texts), len(reading.vectors))
+        return self._probe_costs(reading.classes, texts, hidden)[..., 1]
+
+    def log_odds(self, facts: np.ndarray) -> float:
+        """That a region lies mostly on its object, from `instances.region_facts`."""
+        return facts[: len(self.calibration)] @ self.calibration.cpu().numpy()
 
     @staticmethod
     def enlarge(reading: Reading, maps: Tensor) -> Tensor:

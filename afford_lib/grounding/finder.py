@@ -11,6 +11,7 @@ from scipy import special
 from afford_lib.encoders.eyes import Eyes
 from afford_lib.grounding import instances
 from afford_lib.grounding.decoder import ObjectDecoder, Reading
+from afford_lib.records import Plan
 from afford_lib.storage import cache
 from afford_lib.storage.checkpoints import Checkpoint
 from afford_lib.storage.images import Photo
@@ -40,21 +41,31 @@ class Finder:
         self.checkpoint.check_frozen(backbone=self.eyes.dino.weights, clip=self.eyes.siglip.weights)
         return self.checkpoint.build(ObjectDecoder).to(self.eyes.device)
 
-    def find(self, photo: Photo, names: Sequence[str]) -> list[Found]:
-        def look(missing: list[str]) -> list[Found]:
-            self.eyes.siglip.names(missing)  # new names are encoded together
-            return [self.rate(photo, name) for name in missing]
+    def find(self, photo: Photo, plan: Plan) -> list[Found]:
+        """For each of its objects. "The left one" implies several, so no halves are rejoined."""
+        several = {step.object for step in plan.steps if step.which}
 
-        return self._found.get_each(photo.key, names, look)
+        def look(missing: list[tuple[str, bool]]) -> list[Found]:
+            self.eyes.siglip.names([name for name, _ in missing])  # new names are encoded together
+            return [self.rate(photo, name, rejoin=rejoin) for name, rejoin in missing]
+
+        return self._found.get_each(photo.key, [(n, n not in several) for n in plan.objects], look)
 
     @torch.no_grad()
-    def rate(self, photo: Photo, name: str, masks: Sequence[np.ndarray] | None = None) -> Found:
+    def rate(
+        self,
+        photo: Photo,
+        name: str,
+        masks: Sequence[np.ndarray] | None = None,
+        rejoin: bool = True,
+    ) -> Found:
         """The chance that each mask, by default the decoder's, lies mostly on such an object."""
         network = self.network
         reading = self._readings.get(photo.key, lambda: network.read(self.eyes.see(photo)))
         texts = torch.from_numpy(self.eyes.siglip.names([name])).to(self.eyes.device)
         logits = network.enlarge(reading, network(reading, texts))[0]
-        masks = instances.split(reading, logits) if masks is None else masks
-        facts = (instances.region_facts(reading, texts[0], logits, mask) for mask in masks)
-        chances = (float(special.expit(own @ network.calibration.cpu().numpy())) for own in facts)
+        masks = instances.split(reading, logits, rejoin=rejoin) if masks is None else masks
+        probed = network.probed(reading, texts)[0]
+        facts = (instances.region_facts(reading, texts[0], logits, probed, m) for m in masks)
+        chances = (float(special.expit(network.log_odds(own))) for own in facts)
         return list(zip(chances, masks, strict=True))

@@ -42,7 +42,7 @@ class OnePass:
             masks = list(self.propose(photo, plan))
             found = [self.finder.rate(photo, name, masks) for name in plan.objects]
         else:
-            found = self.finder.find(photo, plan.objects)
+            found = self.finder.find(photo, plan)
         return [
             Region.on_photo(name, score, mask, photo.shape)
             for name, own in zip(plan.objects, found, strict=True)

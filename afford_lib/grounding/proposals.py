@@ -50,7 +50,7 @@ class Guided:
     finder: Finder
 
     def __call__(self, photo: Photo, plan: Plan) -> np.ndarray:
-        masks = [mask for own in self.finder.find(photo, plan.objects) for _, mask in own]
+        masks = [mask for own in self.finder.find(photo, plan) for _, mask in own]
         return np.array(masks, bool) if masks else np.zeros((0, 1, 1), bool)
 
     def models(self) -> dict[str, str]:

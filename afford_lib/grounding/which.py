@@ -9,7 +9,7 @@ from scipy import spatial
 from afford_lib.records import Region, landmark_of, nearest_region, union
 from afford_lib.storage.images import Photo, fit, resize_mask, resize_photo
 
-_RIVAL = 0.5  # of the best score: a fainter region is not trusted to be "the left one"
+_RIVAL = 0.6  # of the best score: a fainter region is not trusted to be "the left one"
 _LEAST_COLOUR = 0.15  # of an object's pixels
 _COLOURS = "red orange yellow green blue purple pink brown black white grey".split()
 _DIRECTIONS = {

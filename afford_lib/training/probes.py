@@ -11,9 +11,8 @@ from tqdm import tqdm
 
 from afford_lib.datasets.outlines import Names
 from afford_lib.encoders.hardware import Hardware
-from afford_lib.encoders.upsampling import SCALE
 from afford_lib.grounding.probe import Probe, cell_features
-from afford_lib.training.views import View, Views
+from afford_lib.training.views import View, Views, by_cell, draw_cells
 
 _FOLDS = 4
 _CELLS, _PARTIAL_CELLS = 200, 40  # of a view whose objects are all outlined, and of another
@@ -47,11 +46,9 @@ def _cells(views: Views, taught: list[View], classes: Sequence[Names]) -> tuple[
     numbers = {names: number for number, names in enumerate(classes)}
     features, labels, owners = [], [], []
     for index, (view, count) in enumerate(zip(taught, counts, strict=True)):
-        objects = (
-            torch.tensor(view.objects[SCALE // 2 :: SCALE, SCALE // 2 :: SCALE]).long().ravel()
-        )
+        objects = by_cell(torch.tensor(view.objects).long())
         if count := min(int(count), int(objects.count_nonzero())):
-            cells = torch.multinomial((objects > 0) * objects.bincount()[objects] ** -0.5, count)
+            cells = draw_cells(objects, count, evenness=0.5)
             own = torch.tensor([numbers.get(names, len(classes)) for names in view.names])
             features.append(cell_features(views.seen(view))[cells].half())
             labels.append(own[objects[cells] - 1])

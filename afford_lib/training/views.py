@@ -73,6 +73,17 @@ def mirrored(seen: Seen, labels: Tensor) -> tuple[Seen, Tensor]:
     return Seen(seen.vectors.flip(1), seen.tokens.flip(1), seen.pixels.flip(1)), labels.flip(-1)
 
 
+def by_cell(objects: Tensor) -> Tensor:
+    """The label at each cell's centre, in one row."""
+    return objects[SCALE // 2 :: SCALE, SCALE // 2 :: SCALE].flatten()
+
+
+def draw_cells(objects: Tensor, count: int, evenness: float, may_repeat: bool = False) -> Tensor:
+    """Some labelled cells. At an `evenness` of 1, a small object gets as many as a large one."""
+    chances = (objects > 0) * objects.bincount()[objects] ** -evenness
+    return torch.multinomial(chances, count, may_repeat)
+
+
 def _pictures(
     sources: Sequence[Source], crops: bool
 ) -> Iterator[tuple[str, Outlined, Path | None]]:
