@@ -17,7 +17,7 @@ from afford_lib.storage.checkpoints import Checkpoint
 
 SHIPPED = Path(__file__).with_name("reader.safetensors")
 _QUALITIES = ("colour", "size", "where")
-_PRONOUN = re.compile(r"it|the[ms]e?|th(is|at|ose)|ones?|(some|any|every)?things?|stuff|\w+self")
+_PRONOUN = re.compile(r"it|th(em|is|at|ese|ose)|ones?|(some|any|every)?things?|stuff|\w+self")
 Need = tuple[str, ...]  # alternatives
 
 
