@@ -1,6 +1,5 @@
 """What the grounder's training asks of each view, and the right answers."""
 
-import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from afford_lib.encoders.eyes import Eyes, Seen
 from afford_lib.grounding.decoder import ObjectDecoder, match_rivals
 from afford_lib.grounding.probe import Probe
 from afford_lib.reasoning import vocabulary
+from afford_lib.training.corpus import is_held
 from afford_lib.training.meanings import meaning_of
 from afford_lib.training.probes import fit_probes
 from afford_lib.training.recipes import GrounderRecipe
@@ -25,11 +25,6 @@ _SHARES = {"rooms": 0.72, "doors": 0.08, "parts": 0.12, "mosaics": 0.08}  # of t
 _PRESENT, _LOOK_ALIKE, _UNRELATED = 7, 2, 1  # names asked of one view
 _NEAR_NAMES = 4  # a name's closest ones may mean the same thing, so they are no negatives
 _HIDDEN = 0.35  # of the questions get nothing from the probe, as a new name does
-
-
-def is_held_out(names: Names, share: float) -> bool:
-    """Whether a class is kept from training, so that it can show how new names fare."""
-    return bool(names) and zlib.crc32(names[0].encode()) % 1000 < 1000 * share
 
 
 @dataclass
@@ -50,7 +45,8 @@ class Questions:
     def __init__(self, views: Views, eyes: Eyes, recipe: GrounderRecipe) -> None:
         self.views, self.recipe, self.hardware = views, recipe, eyes.dino.hardware
         counts = Counter(names for view in views.all for names in set(view.names) if names)
-        held = {names for names in counts if is_held_out(names, recipe.held_out)}
+        # Classes that are kept from training show how new names fare.
+        held = {names for names in counts if is_held(names[0], recipe.held_out)}
         self.counts = {names: count for names, count in counts.items() if names not in held}
         others = [*(entry.name for entry in vocabulary.entries()), *_BACKGROUNDS.splitlines()]
         common = (n for c in counts if counts[c] > 2 for n in (c[0], meaning_of(c).sure[0]))
