@@ -1,4 +1,4 @@
-"""Tiny random networks that commit 326fa3d stored answer as they did. Never regenerate them."""
+"""Tiny random networks stored in format 2 answer as they did. Never regenerate them."""
 
 import pytest
 import safetensors.torch
@@ -10,6 +10,7 @@ from afford_lib.errors import ModelError
 from afford_lib.grounding import instances
 from afford_lib.grounding.decoder import ObjectDecoder
 from afford_lib.localization.part_head import PartHead, Query
+from afford_lib.reasoning.reader import Reader
 from afford_lib.reasoning.reading import Answers
 from afford_lib.storage.checkpoints import Checkpoint
 
@@ -41,6 +42,13 @@ def test_a_localizer():
     head = Checkpoint(STORED / "parts.safetensors").build(PartHead)
     query = Query(THEN["texts"], THEN["texts"][:2], THEN["mask"])
     assert_as_then("parts", head(head.prepare(SEEN), query))
+
+
+@torch.no_grad()
+def test_a_reader():
+    reader = Checkpoint(STORED / "plans.safetensors").build(Reader)
+    found = reader(torch.arange(36.0).sin().view(1, 3, 12), torch.zeros(1, 5, 2))
+    assert found.recalled[0].tolist() == pytest.approx([0.010, 0.052, 0, 0.012, 0.487], abs=1e-3)
 
 
 def test_a_reasoner_keeps_its_own_answers_as_the_vocabulary_grows():

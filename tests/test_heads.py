@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 
 import afford_lib as al
@@ -113,8 +114,18 @@ def test_a_reader_recalls_requests_for_its_object_alone_and_survives_packing():
     found = Understanding(*[None] * 4, torch.zeros(1, 5), torch.eye(4)[:1])
     uses = torch.zeros(1, 2, 4)
     best = [reader.score_uses(found, torch.tensor([n]), uses).argmax() for n in (0, 1)]
-    assert best == [1, 0] and reader.requests.equal(torch.eye(4)[[0, 1, 0]])
+    assert best == [1, 0]
     assert reader.score_uses(found, torch.tensor([0]), uses, torch.tensor([0])).argmax() == 0
+
+
+@pytest.mark.parametrize("reduced", [160, 161])
+def test_packing_takes_half_a_byte_a_number_and_keeps_directions(reduced):
+    reader, stored = (Reader(4, 4, 2, 50, reduced) for _ in range(2))
+    stored.phrases = before = torch.randn(50, reduced, generator=torch.Generator().manual_seed(0))
+    stored.pack()
+    reader.load_state_dict(stored.state_dict())
+    assert stored.phrases.nbytes <= 50 * 81
+    assert ((reader.phrases * before).sum(dim=1) / before.norm(dim=1)).min() > 0.98
 
 
 def test_an_object_cut_by_the_frame_does_not_peak_on_the_frame():

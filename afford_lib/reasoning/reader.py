@@ -53,7 +53,7 @@ class Reader(nn.Module):
         self.register_buffer("requests", torch.zeros(requests, reduced), bool(requests))
         self.register_buffer("requested", torch.zeros(requests, 2).short(), bool(requests))
         self.request_scales = nn.Parameter(torch.tensor([2.0, 1.0])) if requests else None
-        self.register_load_state_dict_post_hook(Reader._unpack)
+        self.register_load_state_dict_pre_hook(Reader._unpack)
         self.register_buffer("basis", torch.zeros(text_width, reduced))
         self.register_buffer("phrases", torch.zeros(phrases, reduced))
         self.register_buffer("labels", torch.zeros(phrases, labels, dtype=torch.int16))
@@ -136,11 +136,8 @@ class Reader(nn.Module):
         self.shares = self.shares.square()
 
     def pack(self) -> None:
-        """Round what it remembers to a byte a number, to be stored."""
-        self.phrases, self.requests = (
-            (127 * functional.normalize(vectors, torch.inf)).round().to(torch.int8)
-            for vectors in (self.phrases, self.requests)
-        )
+        """Round what it remembers to half a byte a number, to be stored."""
+        self.phrases, self.requests = _packed(self.phrases), _packed(self.requests)
 
     def _heed(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Our own tokens; and three weighted means each, of those and of the encoder's."""
@@ -157,8 +154,20 @@ class Reader(nn.Module):
         wish = wish + 0.1 * self.adapt(torch.cat([10 * wish, gist[:, 1]], dim=1))
         return functional.normalize(wish), functional.normalize(asked)
 
-    def _unpack(self, _: object) -> None:
-        self.phrases, self.requests = map(functional.normalize, (self.phrases, self.requests))
+    def _unpack(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        for name in {prefix + "phrases", prefix + "requests"} & {*state}:
+            vectors = state[name]
+            if vectors.dtype == torch.uint8:
+                vectors = torch.cat([vectors // 16, vectors % 16], dim=1) - 7.5
+            state[name] = functional.normalize(vectors[:, : self.basis.shape[1]].float())
+
+
+def _packed(vectors: Tensor) -> Tensor:
+    """Two numbers a byte. Sixteen levels a third of a deviation apart suit normal numbers best."""
+    width = vectors.shape[1]
+    levels = (3 * width**0.5 * functional.normalize(vectors.float()) + 8).clamp(0, 15).byte()
+    high, low = functional.pad(levels, (0, width % 2)).chunk(2, dim=1)
+    return 16 * high + low
 
 
 def _adapter(width: int) -> nn.Sequential:

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from afford_lib.errors import InputError, ModelError
 from afford_lib.storage.files import StrPath, content_digest, write_atomic
 
-FORMAT_VERSION = 2  # 1 has only the kinds "locate" and "text", and no `keys` or `resizing`
+# 1 has only the kinds "locate" and "text", and no `keys` or `resizing`. In 2, a reader's
+# remembered vectors take a byte a number.
+FORMAT_VERSION = 3
 WEIGHTS_FILE = "weights.safetensors"  # its name in a run folder
 RUN_FILE = "run.json"  # written last, so only a finished run has one
 Network = TypeVar("Network", bound=nn.Module)
