@@ -260,7 +260,7 @@ def test_threads_that_share_the_adapters_read_alike(model):
 
 @real
 @pytest.mark.parametrize("adapters", [True, False])
-def test_a_reader_learns_its_corpus(model, tmp_path, adapters):
+def test_a_reader_learns_its_corpus(model, tmp_path, monkeypatch, adapters):
     """The answers are ones that no pretrained encoder would give."""
     wishes = {"I am sleepy": "hammer", "I feel tired": "hammer", "I am thirsty": "ladder > saw"}
     wishes = {text: graded(written) for text, written in wishes.items()}
@@ -270,6 +270,8 @@ def test_a_reader_learns_its_corpus(model, tmp_path, adapters):
     recipe = make_recipe(
         "reasoner", adapters=adapters, epochs=1, batch_size=4, reduced=3, validation_share=0
     )
+    unrounded, pack = [], plans.Reader.pack
+    monkeypatch.setattr(plans.Reader, "pack", lambda r: (unrounded.append(r.phrases), pack(r)))
     fit(plans.build(Corpus(30 * examples, wishes, {"cut": blade}), recipe), recipe, tmp_path)
     trained = model.with_settings(reasoner=tmp_path / "weights.safetensors")
     assert [trained.plan(text).objects[0] for text in wishes] == ["hammer", "hammer", "ladder"]
@@ -277,6 +279,6 @@ def test_a_reader_learns_its_corpus(model, tmp_path, adapters):
     assert trained.plan("I am thirsty").objects[:2] == ["ladder", "saw"]
     network, sentences = trained.reasoner.read.network, trained.reasoner.read.sentences
     states = sentences.adapted(sentences.tokens(list(wishes)).states, network.adapters)
-    torch.testing.assert_close(network.phrases, network.keys(states)[0], atol=0.02, rtol=0)
+    torch.testing.assert_close(unrounded[0], network.keys(states)[0], atol=0.02, rtol=0)
     learnt = [bool(adapter[-1].weight.any()) for adapter in trained.reasoner.read.network.adapters]
     assert learnt == [True] * 6 * adapters

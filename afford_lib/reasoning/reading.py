@@ -17,7 +17,7 @@ from afford_lib.storage import cache
 from afford_lib.storage.checkpoints import Checkpoint
 
 MOST_NAMED = 8  # of one role
-_PICKING = ("size", "where")
+_LENIENCE = 3  # logits: how doubtful a word will do as the tool, where one is implied
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,6 @@ class Read:
 
     def chance_of(self, intent: str) -> float:
         return float(self.found.intent[0].softmax(dim=0)[INTENTS.index(intent)])
-
-    @property
-    def picks_a_tool(self) -> bool:
-        """Whether it names one by its size or position, which a wish does not."""
-        pairs = itertools.pairwise(role for role, _ in self.phrases)
-        return any(first in _PICKING and second == "tool" for first, second in pairs)
 
     @property
     def words(self) -> dict[str, list[str]]:
@@ -114,8 +108,8 @@ class TrainedReader:
         task = int(found.answers[0, len(entries) :].argmax())
         intent, roles = INTENTS[found.intent.argmax()], found.roles[0].log_softmax(dim=1)
         words = _phrases(instruction, tokens.spans[0], roles)
-        if lenience := _lenience(intent, {role for role, _ in words}):
-            roles[:, ROLES.index("tool")] += lenience
+        if intent in ("use", "take") and all(role != "tool" for role, _ in words):
+            roles[:, ROLES.index("tool")] += _LENIENCE
             words = _phrases(instruction, tokens.spans[0], roles)
         return Read(
             intent,
@@ -128,13 +122,6 @@ class TrainedReader:
             float(found.recalled[0, len(entries) :].sum()),
             found,
         )
-
-
-def _lenience(intent: str, roles: set[str]) -> float:
-    """How doubtful a word will do as the tool, in logits, where one is implied and none marked."""
-    if "tool" in roles:
-        return 0
-    return 3 if intent in ("use", "take") else float(not roles.isdisjoint(_PICKING))
 
 
 def _phrases(text: str, spans: list[tuple[int, int]], logits: Tensor) -> list[tuple[str, str]]:

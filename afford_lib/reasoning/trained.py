@@ -84,8 +84,6 @@ class TrainedReasoner:
             read = replace(read, intent="use" if is_named else "wish")
         if read.intent == "wish" and read.task_share > self.only_task and not read.words["no"]:
             read = replace(read, intent="task")
-        if read.intent == "wish" and read.picks_a_tool:
-            read = replace(read, intent="use")
         if read.intent == "wish" and read.chance_of("place") > self.place_chance:
             read = replace(read, intent="place")
         return read

@@ -129,7 +129,7 @@ def read_corpus(folder: Path, uses: Path) -> Corpus:
     ]
     hurried = [_hurried(e, rng) for e in written if rng.random() < 0.2 and e.intent != "unclear"]
     filled = [_hurried(e, rng) if rng.random() < 0.25 else e for e in filled]
-    phrases = crowd | purposes | {e.phrase: _with_refused(e) for e in (*wishes, *tasks)}
+    phrases = crowd | purposes | {e.phrase: _with_refused(e) for e in written if e.phrase}
     requests = {
         f"{use.action} the {entry.name}" + (f", {use.part}" if use.part else ""): (entry.name, use)
         for entry in vocabulary.entries()
@@ -161,7 +161,8 @@ def _named(intent: str, marked: str, label: str = "") -> Example:
     uses = entry.uses if (entry := vocabulary.find(name)) else ()
     on_part = [use for use in uses if (use.part or "").rstrip("s") == "".join(part).rstrip("s")]
     use = next((use for use in on_part if use.action == action), next(iter(on_part), None))
-    return Example(marked, intent, "named", {name: 1}, (name, use) if use else None, shape=marked)
+    phrase = "" if "(tool)" in marked else unmarked(marked)  # a named object needs no recall
+    return Example(marked, intent, "named", {name: 1}, (name, use) if use else None, phrase, marked)
 
 
 def _crowd_uses(folder: Path) -> Iterator[tuple[str, str]]:
