@@ -115,6 +115,8 @@ def test_a_reader_recalls_requests_for_its_object_alone_and_survives_packing():
     uses = torch.zeros(1, 2, 4)
     best = [reader.score_uses(found, torch.tensor([n]), uses).argmax() for n in (0, 1)]
     assert best == [1, 0]
+    levels = 0.5 + 6 * torch.eye(4)[[0, 1, 0]]  # there is no level at 0
+    torch.testing.assert_close(reader.requests, levels / levels.norm(dim=1, keepdim=True))
     assert reader.score_uses(found, torch.tensor([0]), uses, torch.tensor([0])).argmax() == 0
 
 
